@@ -1,0 +1,135 @@
+"""The values that all parts of the gate share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Any, Literal
+
+Json = Any
+JsonObject = dict[str, Any]
+Isolation = Literal["kernel", "process", "host"]
+
+
+class Status(StrEnum):
+    OK = "ok"
+    INVALID = "invalid"
+    DENIED = "denied"
+    PENDING = "pending"
+    REJECTED = "rejected"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    LIMIT = "limit"
+    UNKNOWN = "unknown"
+
+
+class Verdict(IntEnum):
+    """Ordered by strictness, so that verdicts combine with `max()`."""
+
+    ALLOW = 0
+    ASK = 1
+    DENY = 2
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """What a model asked for, before any check."""
+
+    name: str
+    arguments: object
+    provider_id: str | None = None
+    api: Literal["chat", "responses"] = "chat"  # which form the answer must take
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call that has been parsed and validated. `arguments` is never changed again."""
+
+    id: str
+    run_id: str
+    tool: str
+    arguments: JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class CallInfo:
+    """Handed to a tool's parameter of this type, which the model never sees."""
+
+    id: str  # stays the same when a call is resumed, so it serves as an idempotency key
+    run_id: str
+    context: Mapping[str, Json]
+
+
+@dataclass(frozen=True, slots=True)
+class MatchedRule:
+    verdict: Verdict
+    condition: str
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """What a call takes from one budget. The store reserves it as the call starts."""
+
+    account: str  # charges to the same account add up
+    amount: float
+    maximum: float
+    refusal: str  # for the model, when the budget is spent
+    per_run: bool = True  # False: the account is shared by all runs
+    window: float | None = None  # seconds; None counts for ever
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    verdict: Verdict
+    reason: str = ""  # for the model: never holds rule text
+    why: tuple[str, ...] = ()  # for the approver and the log
+    rules: tuple[MatchedRule, ...] = ()
+    always_ask: bool = False  # "allow such calls for this run" does not cover this call
+    charges: tuple[Charge, ...] = ()
+    labels: JsonObject = field(default_factory=dict)  # comes back in this call's `Event`
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    seconds: float = 0.0
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None  # bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What came of running a tool."""
+
+    status: Status
+    value: Json = None
+    content: str = ""  # the text for the model
+    limit: str | None = None  # the name of the limit that was hit
+    usage: Usage = Usage()
+    printed: str = ""
+    connections: tuple[JsonObject, ...] = ()  # each: host, port, address, allowed, reason
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    id: str
+    status: Status
+    value: Json = None
+    content: str = ""  # the text for the model
+    tool: str = ""
+    limit: str | None = None  # the name of the limit that was hit
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that entered a run: the user's words, outside text, or a call that ended."""
+
+    position: int  # grows within a run
+    kind: Literal["user", "untrusted", "call"]
+    text: str  # for a call, its `content`
+    call: Call | None = None
+    status: Status | None = None
+    value: Json = None
+    labels: JsonObject = field(default_factory=dict)  # from the call's `Decision`
