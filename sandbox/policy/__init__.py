@@ -1,0 +1,18 @@
+"""The policy file and its decisions. Nothing here opens the store or starts a process."""
+
+from sandbox.policy.judge import Judge
+from sandbox.policy.loading import load_policy
+from sandbox.policy.memory import Memory
+from sandbox.policy.model import FilesSpec, Policy, ServerPolicy, ToolFacts, ToolPolicy, Webhook
+
+__all__ = [
+    "FilesSpec",
+    "Judge",
+    "Memory",
+    "Policy",
+    "ServerPolicy",
+    "ToolFacts",
+    "ToolPolicy",
+    "Webhook",
+    "load_policy",
+]

@@ -1,0 +1,166 @@
+"""Reads YAML as plain JSON data, and remembers the line of every key."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from sandbox.calls import Json, JsonObject
+from sandbox.errors import PolicyError
+from sandbox.text import size
+
+Where = tuple[str | int, ...]
+T = TypeVar("T")
+
+MAX_BYTES = 2_000_000
+MAX_EVENTS = 500_000  # with aliases written out
+MAX_DEPTH = 64
+
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_QUOTE_IT = "If this is a condition or other text, put it in single quotes."
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self._name = str(path)
+        self._lines: dict[Where, int] = {}
+        content = self._read(path)
+        self.digest = hashlib.sha256(content).hexdigest()
+        stream = iter(self._parse(content))
+        first = next(stream, None)
+        self.data: Json = {} if first is None else self._build(first, stream, ())
+        if (extra := next(stream, None)) is not None:
+            raise self._at(extra, "a second YAML document starts here. Remove the '---' above it.")
+
+    def line(self, where: Where) -> int:
+        """The line of this key, or of its nearest parent."""
+        while where and where not in self._lines:
+            where = where[:-1]
+        return self._lines.get(where, 1)
+
+    def locate(self, where: Where, message: str) -> str:
+        return f"{self._name}:{self.line(where)}: {message}"
+
+    def error(self, where: Where, message: str) -> PolicyError:
+        return PolicyError(self.locate(where, message))
+
+    def convert(self, where: Where, convert: Callable[[Any], T]) -> T:
+        """The value at `where`, converted. A ValueError gains its file and line."""
+        value = self.data
+        for key in where:
+            value = value[key]
+        try:
+            return convert(value)
+        except ValueError as error:
+            raise self.error(where, str(error)) from None
+
+    def _at(self, event: Any, message: str) -> PolicyError:
+        return PolicyError(f"{self._name}:{event.start_mark.line + 1}: {message}")
+
+    def _read(self, path: Path) -> bytes:
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
+        except FileNotFoundError:
+            raise PolicyError(f"{path}: no such file. `sandbox init` writes a policy.") from None
+        except OSError as error:
+            raise PolicyError(f"{path}: cannot be read: {error.strerror}.") from None
+        if len(content) > MAX_BYTES:
+            raise self.error((), f"the file is larger than {size(MAX_BYTES)}.")
+        return content
+
+    def _parse(self, content: bytes) -> list[Any]:
+        try:
+            return self._expand(YAML(typ="safe", pure=True).parse(content))
+        except ReaderError as error:
+            line = content[: error.position].count(b"\n") + 1
+            problem = f"this is not UTF-8 text ({error.reason}). Save the file as UTF-8."
+        except MarkedYAMLError as error:
+            line = error.problem_mark.line + 1
+            problem = f"this is not valid YAML: {error.problem}. {_advice(error)}"
+        raise PolicyError(f"{self._name}:{line}: {problem}")
+
+    def _expand(self, stream: Iterable[Any]) -> list[Any]:
+        """The events that carry data, with each alias replaced by what it names."""
+        flat: list[Any] = []
+        opened: list[int] = []
+        anchors: dict[str, slice] = {}
+        for event in stream:
+            start = len(flat)
+            if isinstance(event, events.AliasEvent):
+                if event.anchor not in anchors:
+                    raise self._at(event, f"*{event.anchor} names no anchor. {_QUOTE_IT}")
+                flat += flat[anchors[event.anchor]]
+            elif isinstance(event, events.CollectionStartEvent):
+                opened.append(start)
+                flat.append(event)
+            elif isinstance(event, events.ScalarEvent | events.CollectionEndEvent):
+                flat.append(event)
+                start = start if isinstance(event, events.ScalarEvent) else opened.pop()
+                if flat[start].anchor:
+                    anchors[flat[start].anchor] = slice(start, len(flat))
+            if len(flat) > MAX_EVENTS or len(opened) > MAX_DEPTH:
+                raise self._at(event, "the file is nested too deeply, or repeats too much.")
+        return flat
+
+    def _build(self, event: Any, stream: Iterator[Any], where: Where) -> Json:
+        if event.ctag is not None:
+            # Left alone, `deny: ! within(...)` would lose its negation.
+            raise self._at(event, f"YAML reads a leading '!' as a tag, and drops it. {_QUOTE_IT}")
+        if len(where) > MAX_DEPTH:
+            raise self._at(event, "the file is nested too deeply.")
+        if isinstance(event, events.ScalarEvent):
+            return _plain(event.value) if event.style is None else event.value
+        if isinstance(event, events.MappingStartEvent):
+            return self._mapping(stream, where)
+        items: list[Json] = []
+        for item in _until_end(stream):
+            self._lines[*where, len(items)] = item.start_mark.line + 1
+            items.append(self._build(item, stream, (*where, len(items))))
+        return items
+
+    def _mapping(self, stream: Iterator[Any], where: Where) -> JsonObject:
+        own: JsonObject = {}
+        for key in _until_end(stream):
+            if not isinstance(key, events.ScalarEvent) or key.ctag is not None:
+                raise self._at(key, f"a key must be plain text. {_QUOTE_IT}")
+            place = (*where, key.value)
+            if key.value in own:
+                first = self._lines[place]
+                raise self._at(key, f"{key.value!r} is already set on line {first}. Keep one.")
+            self._lines[place] = key.start_mark.line + 1
+            own[key.value] = self._build(next(stream), stream, place)
+        merged = own.pop("<<", {})
+        if not isinstance(merged, dict):
+            raise self.error((*where, "<<"), "'<<' takes one mapping, such as *defaults.")
+        # A list that replaced a merged one would silently drop its rules or hidden paths.
+        for name in merged.keys() & own.keys():
+            if isinstance(merged[name], list | dict):
+                raise self.error((*where, name), f"{name!r} would replace the one from '<<'.")
+        return merged | own
+
+
+def _until_end(stream: Iterator[Any]) -> Iterator[Any]:
+    while not isinstance(event := next(stream), events.CollectionEndEvent):
+        yield event
+
+
+def _plain(text: str) -> Json:
+    """Only what JSON would read as a number is one, so `no`, `007` and dates stay text."""
+    return json.loads(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.lower(), text)
+
+
+def _advice(error: MarkedYAMLError) -> str:
+    if "'\\t'" in error.problem:
+        return "Use spaces, not tabs."
+    if "double-quoted" in (error.context or ""):
+        return "Inside single quotes a backslash is plain text."
+    start = f" from line {error.context_mark.line + 1} on" if error.context_mark else ""
+    return f"Check the indentation, brackets and quotes{start}. {_QUOTE_IT}"

@@ -1,0 +1,105 @@
+"""A loaded policy, and what the judge needs to know of each tool."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from sandbox.calls import Isolation, JsonObject, MatchedRule, Verdict
+from sandbox.errors import PolicyError
+from sandbox.grants import Destination, Grants
+from sandbox.policy.budgets import Budget
+from sandbox.policy.conditions import Expression
+from sandbox.policy.document import Document, Where
+
+
+@dataclass(frozen=True, slots=True)
+class FilesSpec:
+    """Paths as the policy writes them."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    forbid: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Webhook:
+    url: str
+    secret: str  # the name of a variable
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    condition: Expression
+    record: MatchedRule
+    reason: str
+    always: bool
+    where: Where
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Granted:
+    """The keys that a tool and a server have in common."""
+
+    name: str
+    where: Where
+    files: FilesSpec | None
+    network: tuple[Destination, ...]
+    secrets: tuple[str, ...]
+    env: dict[str, str]
+    limits: dict[str, float]  # only those that are set, in seconds and bytes
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServerPolicy(Granted):
+    command: tuple[str, ...]  # empty when there is a `url`
+    url: str | None
+    headers: dict[str, str]  # as written; `secrets` includes each ${NAME} in them
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolPolicy(Granted):
+    use: str
+    server: str | None
+    runs_in: Literal["worker", "host"]
+    description: str | None
+    options: JsonObject
+    sensitive: tuple[str, ...]
+    default: Verdict
+    rules: tuple[Rule, ...]
+    budgets: tuple[Budget, ...]
+    effects: bool | None
+    returns: str | list[str] | None
+    private: bool
+    destinations: tuple[str, ...]
+    irreversible: bool
+    after_untrusted: Verdict
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    path: Path
+    digest: str
+    imports: tuple[Path, ...]
+    workdir: Path
+    isolation: Literal["kernel", "process"]
+    files: FilesSpec
+    tools: dict[str, ToolPolicy]
+    servers: dict[str, ServerPolicy]
+    budgets: tuple[Budget, ...]
+    approval_expiry: float
+    webhook: Webhook | None
+    tests: tuple[JsonObject, ...]
+    document: Document = field(repr=False)
+
+    def error(self, where: Where, message: str) -> PolicyError:
+        return self.document.error(where, message)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFacts:
+    schema: JsonObject
+    description: str
+    grants: Grants
+    isolation: Isolation
+    builtin: str | None = None

@@ -1,0 +1,79 @@
+"""What a CEL expression refers to. The library keeps its syntax tree to itself."""
+
+import re
+from dataclasses import dataclass, field
+
+_WORD = re.compile(
+    r"""//[^\n]*
+      | [bB]?[rR](?P<raw>"{3}|'{3}|"|').*?(?P=raw)
+      | [bB]?(?P<quote>"{3}|'{3}|"|')(?:\\.|[^\\])*?(?P=quote)
+      | \w+ | \S""",
+    re.VERBOSE | re.DOTALL,
+)
+_LOOPS = ("all", "exists", "exists_one", "map", "filter")
+_TEXT_MATCHES = ("startsWith", "endsWith", "contains", "matches")
+
+
+@dataclass(slots=True)
+class Outline:
+    arguments: set[str] = field(default_factory=set)
+    guarded: set[str] = field(default_factory=set)  # arguments inside has(...)
+    matched_as_text: set[str] = field(default_factory=set)
+    patterns: list[str] = field(default_factory=list)  # each with its quotes
+    reads_all: bool = False  # uses `args` as a whole
+    # The three ways in which work can grow faster than the arguments:
+    rescans: bool = False  # a loop looks at the arguments again on every turn
+    searches: bool = False  # looks for one argument inside another
+    resolves_many: bool = False  # a loop calls within()
+
+
+def outline(text: str) -> Outline:
+    """`text` has compiled, so its brackets and quotes are balanced."""
+    words = [match[0] for match in _WORD.finditer(text) if not match[0].startswith("//")]
+    words += [""] * 6
+    found = Outline()
+    callers: list[str] = []  # the word before each open bracket
+    items_of: dict[str, str] = {}  # a loop's variable, and the argument that it runs over
+    for index, word in enumerate(words):
+        before, after = words[index - 1], words[index + 1 : index + 7]
+        in_loop = any(caller in _LOOPS for caller in callers)
+        if word == "(":
+            callers.append(before)
+        elif word == ")":
+            callers.pop()
+        elif word == "args":
+            found.rescans |= in_loop
+            _note_argument(found, after, callers[-1:] == ["has"], items_of)
+        elif word in items_of and before != "." and after[1] in _TEXT_MATCHES:
+            found.matched_as_text.add(items_of[word])
+        elif after[:1] == ["("]:
+            _note_call(found, word, after[1:], in_loop)
+    return found
+
+
+def _note_argument(found: Outline, after: list[str], guarded: bool, loops: dict[str, str]) -> None:
+    if after[0] == "." and after[1].isidentifier() and after[2] != "(":
+        name, rest = after[1], after[2:]
+    elif after[0] == "[" and re.fullmatch(r"""["'][^"'\\]+["']""", after[1]) and after[2] == "]":
+        name, rest = after[1][1:-1], after[3:]
+    else:
+        found.reads_all = True
+        return
+    found.arguments.add(name)
+    if guarded:
+        found.guarded.add(name)
+    if rest[0] == "." and rest[1] in _TEXT_MATCHES:
+        found.matched_as_text.add(name)
+    elif rest[0] == "." and rest[1] in _LOOPS:
+        loops[rest[-1]] = name
+
+
+def _note_call(found: Outline, name: str, inside: list[str], in_loop: bool) -> None:
+    is_literal = inside[0].endswith(("'", '"')) and inside[1] == ")"
+    if name == "matches":
+        if not is_literal:  # a pattern that the model chose could take minutes
+            raise ValueError('matches() needs a fixed pattern, as in args.name.matches("^a+$").')
+        found.patterns.append(inside[0])
+    found.searches |= name == "contains" and not is_literal
+    found.rescans |= in_loop and name in _LOOPS
+    found.resolves_many |= in_loop and name == "within"
