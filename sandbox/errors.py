@@ -47,3 +47,12 @@ class InvalidArguments(Refusal):
 
 class OverBudget(Refusal):
     """The call would pass one of its budgets."""
+
+
+class LimitReached(SandboxError):
+    """Raised by a built-in tool that stops at a limit, with what it has so far."""
+
+    def __init__(self, limit: str, value: object = None) -> None:
+        super().__init__(limit)
+        self.limit = limit
+        self.value = value

@@ -1,0 +1,1 @@
+"""Runs one call in a process of its own. Knows grants, not policies."""

@@ -1,0 +1,103 @@
+"""What every kind of isolation is given, and what it gives back."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import sandbox
+from sandbox.calls import Call, Json, JsonObject, Usage
+from sandbox.grants import Grants
+from sandbox.isolation.inside.loading import MOST_PRINTED
+from sandbox.isolation.inside.reply import SLACK
+from sandbox.scope import Scope
+
+START_SECONDS = 60  # for a tool's imports, which the call's own timeout does not cover
+SAMPLE_SECONDS = 0.02
+PACKAGE = os.path.dirname(os.path.realpath(sandbox.__file__))
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+@dataclass(frozen=True)
+class Code:
+    """A tool's code, and where its imports come from."""
+
+    entry: bytes  # a pickle
+    path: tuple[str, ...]  # folders of libraries
+    modules: Mapping[str, str] = field(default_factory=dict)  # the project's, with their files
+
+
+@dataclass(slots=True)
+class Ending:
+    """How a run ended: with a reply, which is hostile, or without one."""
+
+    reply: bytes | None = None
+    limit: str | None = None
+    problem: str | None = None  # for the model
+    usage: Usage = field(default_factory=Usage)
+    connections: tuple[JsonObject, ...] = ()
+
+
+class Runner(Protocol):
+    def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending: ...
+
+    def close(self) -> None: ...
+
+
+CANCELLED = "The call was cancelled. It may have done part of its work."
+GARBLED = "The tool's process sent a reply that makes no sense."
+
+
+def crashed(code: int | None) -> str:
+    import signal
+
+    if code is None:
+        how = ""
+    elif code < 0:
+        how = f" ({signal.strsignal(-code)})"
+    else:
+        how = f" (exit code {code})"
+    return f"The tool's process ended before it answered{how}."
+
+
+def request(call: Call, context: Mapping[str, Json]) -> bytes:
+    return _encode([call.arguments, [call.id, call.run_id, dict(context)]]).encode()
+
+
+def longest_reply(grants: Grants) -> int:
+    return 6 * (grants.limits.output + SLACK + MOST_PRINTED) + 100  # "\u0001" is 6 bytes
+
+
+def command(module: str) -> list[str]:
+    """Starts a module of `inside`, in an interpreter that ignores the environment."""
+    start = (
+        f"import sys; sys.path.append({os.path.dirname(PACKAGE)!r}); "
+        f"from sandbox.isolation.inside.{module} import main; main()"
+    )
+    return [sys.executable, "-I", "-X", "utf8", "-c", start]
+
+
+def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) -> dict[str, Any]:
+    """What `inside.loading` needs."""
+    programs = [os.path.dirname(sys.executable), "/usr/local/bin", os.defpath]
+    environment = {
+        "PATH": os.pathsep.join(programs),
+        "LANG": "C.UTF-8",
+        "USER": "sandbox",
+        "PYTHON_DOTENV_DISABLED": "1",
+        # A pool of threads would not survive the fork, and each reserves a large buffer.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    return {
+        "entry": code.entry,
+        "path": list(code.path),
+        "modules": dict(code.modules),
+        "environment": {**environment, **extra, **grants.env, **grants.secrets},
+        "scratch": scratch,
+        "workdir": grants.workdir if grants.files.read or grants.files.write else None,
+        "output": grants.limits.output,
+    }

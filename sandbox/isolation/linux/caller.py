@@ -1,0 +1,63 @@
+"""A thread of a tool, stopped in a system call until the supervisor answers."""
+
+import errno
+import os
+from contextlib import suppress
+
+from seccompy.notify import AddFdFlag, Listener, Notification, RespFlag
+
+from sandbox.isolation.linux.group import Group
+
+_PATH_MAX = 4096
+
+
+class Caller:
+    """Whatever is read from its memory is a copy: the supervisor acts on that copy by itself."""
+
+    def __init__(self, listener: Listener, asked: Notification, name: str, group: Group) -> None:
+        self._listener = listener
+        self._id = asked.id
+        self.thread = asked.pid
+        self.arguments = asked.args
+        self.name = name
+        self.group = group
+
+    def integer(self, index: int) -> int:
+        """An argument that the kernel reads as a C int."""
+        return (self.arguments[index] + 2**31) % 2**32 - 2**31
+
+    def read(self, address: int, length: int) -> bytes:
+        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
+        try:
+            return os.pread(memory, length, address)
+        except (OSError, OverflowError):
+            raise failure(errno.EFAULT) from None
+        finally:
+            os.close(memory)
+
+    def read_path(self, address: int) -> bytes:
+        path, ended, _ = self.read(address, _PATH_MAX).partition(b"\0")
+        if not ended:
+            raise failure(errno.ENAMETOOLONG)
+        return path
+
+    def confirm(self) -> None:
+        """Call before acting: if the thread has died, its id may now be another's."""
+        if not self._listener.valid(self._id):
+            raise failure(errno.ESRCH)
+
+    def replace_descriptor(self, number: int, ours: int, flags: int) -> None:
+        self._listener.addfd(self._id, ours, flags=AddFdFlag.SETFD, newfd=number, newfd_flags=flags)
+
+    def answer(self, error: int = 0) -> None:
+        with suppress(OSError, RuntimeError):  # it has died, or its template has
+            self._listener.respond(self._id, error=error)
+
+    def let_through(self) -> None:
+        """Only for a call that was judged by its registers, which cannot change."""
+        with suppress(OSError):
+            self._listener.respond(self._id, flags=RespFlag.CONTINUE)
+
+
+def failure(number: int) -> OSError:
+    return OSError(number, os.strerror(number))

@@ -1,0 +1,128 @@
+"""Turns file grants into Landlock rules."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import landlockpy
+from landlockpy import AccessFS, Ruleset, Scope
+
+from sandbox.errors import IsolationError
+from sandbox.grants import Files, covers, inside
+
+_READ = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
+_WRITE = (
+    _READ
+    | AccessFS.WRITE_FILE
+    | AccessFS.TRUNCATE
+    | AccessFS.REFER
+    | AccessFS.REMOVE_DIR
+    | AccessFS.REMOVE_FILE
+    | AccessFS.MAKE_DIR
+    | AccessFS.MAKE_REG
+    | AccessFS.MAKE_FIFO
+    | AccessFS.MAKE_SYM
+)
+_FOR_FILES = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
+
+
+class Rule(NamedTuple):
+    path: str
+    access: AccessFS
+
+
+def reading(paths: Iterable[str], hide: tuple[str, ...] = ()) -> Iterator[Rule]:
+    for path in paths:
+        if not any(covers(pattern, path) for pattern in hide):
+            yield from _around_hidden(path, hide)
+
+
+def writing(paths: Iterable[str]) -> Iterator[Rule]:
+    return (Rule(path, _WRITE) for path in paths)
+
+
+def granted(files: Files) -> list[Rule]:
+    # To root, even without capabilities, /dev offers the raw disk.
+    hide = (*files.hide, "/dev", "/proc") if "/" in files.read else files.hide
+    return [*reading(files.read, hide), *writing(files.write)]
+
+
+class Snapshot:
+    """Landlock holds on to inodes, not paths. Tells whether the paths still lead to the same."""
+
+    def __init__(self, files: Files) -> None:
+        self._grants = files.read + files.write
+        self._hides = files.hides
+        self._inodes = list(map(_inode, self._grants))
+        carved = (rule.path for rule in granted(files) if rule.access == AccessFS.READ_DIR)
+        self._listings = {folder: _listing(folder) for folder in carved}
+
+    def is_current(self) -> bool:
+        return self._inodes == list(map(_inode, self._grants)) and all(
+            self._hides(os.path.join(folder, name))
+            for folder, listing in self._listings.items()
+            for name, _ in listing.items() ^ _listing(folder).items()
+        )
+
+
+def ruleset(rules: Iterable[Rule]) -> Ruleset:
+    """Denies all that this kernel can, but for `rules`. Seccomp covers what an old one cannot."""
+    made = Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
+    for rule in rules:
+        try:
+            handle = os.open(rule.path, os.O_PATH | os.O_NOFOLLOW)
+        except (FileNotFoundError, PermissionError):
+            continue
+        try:
+            pinned = f"/proc/self/fd/{handle}"
+            mode = os.fstat(handle).st_mode
+            # A tool that can write there may have put a link in the place of a granted path.
+            if os.readlink(pinned) == rule.path and not stat.S_ISLNK(mode):
+                access = rule.access if stat.S_ISDIR(mode) else rule.access & _FOR_FILES
+                made.allow_path(pinned, access)
+        finally:
+            os.close(handle)
+    return made
+
+
+def sees_truncate() -> bool:
+    return landlockpy.abi_version() >= 3
+
+
+def refuse_second_names(files: Files) -> None:
+    """A hard link to a hidden file could be anywhere in a grant, and would be readable."""
+    for pattern in files.hide if files.read or files.write else ():
+        folder = os.path.dirname(pattern)
+        for name in _listing(folder):
+            path = os.path.join(folder, name)
+            if covers(pattern, path) and os.path.isfile(path) and os.stat(path).st_nlink > 1:
+                raise IsolationError(
+                    f"{path} is hidden, but has a second name (a hard link) through which a tool "
+                    "might read it. Remove the other name, or replace the file with a copy."
+                )
+
+
+def _around_hidden(path: str, hide: tuple[str, ...]) -> Iterator[Rule]:
+    """Landlock only adds rights, so a folder that holds a hidden path is granted entry by entry."""
+    below = tuple(pattern for pattern in hide if inside(os.path.dirname(pattern), path))
+    if not below or not os.path.isdir(path) or os.path.islink(path):
+        yield Rule(path, _READ)
+        return
+    yield Rule(path, AccessFS.READ_DIR)
+    yield from reading((os.path.join(path, name) for name in _listing(path)), below)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.lstat(path).st_ino
+    except OSError:
+        return None
+
+
+def _listing(folder: str) -> dict[str, int]:
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name: entry.inode() for entry in entries}
+    except OSError:
+        return {}

@@ -1,0 +1,101 @@
+"""Runs a tool's calls behind the kernel's wall."""
+
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sandbox.calls import Call, Json
+from sandbox.errors import IsolationError
+from sandbox.grants import Grants
+from sandbox.isolation import job
+from sandbox.isolation.job import Code, Ending
+from sandbox.isolation.linux.template import Template
+from sandbox.isolation.linux.worker import Worker
+from sandbox.scope import Scope
+
+_ATTEMPTS = 5  # to find a live worker. Nothing has been sent yet, so nothing can run twice.
+_COLLECT_SECONDS = 10
+
+# A forked host leaves its parent's templates alone, and must not finalize their objects either.
+_inherited: list[object] = []
+
+
+class KernelRunner:
+    def __init__(self, code: Code, grants: Grants) -> None:
+        self._code = code
+        self._grants = grants
+        self._closed = False
+        self._start_afresh()
+
+    def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
+        request = job.request(call, context)
+        template, worker = self._take()
+        try:
+            with scope.on_cancel(worker.cancel):
+                ending = worker.exchange(request, self._grants, template.inherited_memory)
+        finally:
+            template.finish(worker)
+        # A lone worker that has answered runs nothing more once it is killed: no need to wait.
+        if ending.reply is None or self._grants.limits.processes:
+            self._await_end(worker, ending)
+        return ending
+
+    def close(self) -> None:
+        self._closed = True
+        if self._pid == os.getpid():
+            with self._lock:
+                for template in self._templates:
+                    template.stop("the executor was closed")
+                for template in self._templates:
+                    template.join()
+
+    def _start_afresh(self) -> None:
+        self._templates: list[Template] = []  # the last is current; the others are ending
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
+
+    def _take(self) -> tuple[Template, Worker]:
+        for _ in range(_ATTEMPTS):
+            template = self._current()
+            worker = template.take()
+            if worker and not worker.has_died():
+                return template, worker
+            if worker:
+                template.finish(worker)
+            elif not template.has_started:
+                break
+        raise IsolationError(template.problem or "its workers keep dying")
+
+    def _current(self) -> Template:
+        if self._pid != os.getpid():
+            _inherited.append(self._templates)
+            self._start_afresh()
+        with self._lock:
+            if self._closed:
+                raise IsolationError("the executor was closed")
+            for template in self._templates[-1:]:
+                if not template.problem and template.snapshot.is_current():
+                    return template
+                template.retire("its granted paths changed")
+            self._templates = [old for old in self._templates if not old.has_ended()]
+            self._templates.append(Template(self._code, self._grants))
+            return self._templates[-1]
+
+    def _await_end(self, worker: Worker, ending: Ending) -> None:
+        worker.collected.wait(_COLLECT_SECONDS)
+        cpu, peak = worker.final_usage
+        usage = ending.usage
+        ending.usage = replace(
+            usage,
+            cpu_seconds=max(cpu, usage.cpu_seconds or 0),
+            peak_memory=max(peak, usage.peak_memory or 0),
+        )
+        if ending.reply is not None or ending.limit or ending.problem:
+            return
+        if worker.cancelled:
+            ending.problem = job.CANCELLED
+        elif cpu > self._grants.limits.cpu:
+            ending.limit = "cpu"
+        else:
+            ending.problem = job.crashed(worker.exit_code)

@@ -1,0 +1,86 @@
+"""Each worker's scratch folder, with the Landlock rules that keep it out of the others'."""
+
+import fcntl
+import glob
+import itertools
+import os
+from contextlib import suppress
+
+from landlockpy import Ruleset
+
+from sandbox.isolation import scratch
+from sandbox.isolation.linux import paths
+
+
+class Slot:
+    def __init__(self, folder: str, rules: list[paths.Rule]) -> None:
+        os.mkdir(folder, 0o700)
+        self.folder = folder
+        self.ruleset = paths.ruleset([*rules, *paths.writing([folder])])
+        self._as_made = self._state()
+
+    def is_untouched(self) -> bool:
+        with suppress(OSError):
+            return self._state() == self._as_made and not os.listdir(self.folder)
+        return False
+
+    def _state(self) -> tuple[int, ...]:
+        found = os.lstat(self.folder)
+        return found.st_mode, found.st_ctime_ns, found.st_mtime_ns
+
+
+class Slots:
+    """Building rules is slow, so a slot is used again if its worker left no trace in it."""
+
+    def __init__(self, rules: list[paths.Rule]) -> None:
+        _remove_abandoned()
+        self._root = scratch.make()
+        # Held for as long as the host lives, which is how a later one knows what to clear away.
+        self._lock = os.open(self._root, os.O_RDONLY)
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self.for_template = os.path.join(self._root, "import")
+        os.mkdir(self.for_template)
+        self._rules = [*rules, *paths.reading([self.for_template])]
+        self._numbers = itertools.count()
+        self._free: list[Slot] = []
+        self._all: set[Slot] = set()
+
+    def template_ruleset(self) -> Ruleset:
+        return paths.ruleset([*self._rules, *paths.writing([self._root])])
+
+    def take(self) -> Slot:
+        if self._free:
+            return self._free.pop()
+        slot = Slot(os.path.join(self._root, str(next(self._numbers))), self._rules)
+        self._all.add(slot)
+        return slot
+
+    def give_back(self, slot: Slot) -> None:
+        if slot.is_untouched():
+            self._free.append(slot)
+            return
+        self._all.remove(slot)
+        slot.ruleset.close()
+        with suppress(OSError):
+            scratch.remove(slot.folder)
+
+    def close(self) -> None:
+        for slot in self._all:
+            slot.ruleset.close()
+        with suppress(OSError):
+            scratch.remove(self._root)
+        os.close(self._lock)
+
+
+def _remove_abandoned() -> None:
+    """The folders of hosts that were killed."""
+    for root in glob.glob(scratch.pattern()):
+        with suppress(OSError):
+            lock = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                # A root gets its "import" folder only once it is locked.
+                if os.fstat(lock).st_uid == os.geteuid() and "import" in os.listdir(lock):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    scratch.remove(root)
+            finally:
+                os.close(lock)

@@ -1,0 +1,106 @@
+"""Answers the few system calls that neither Landlock nor a filter can judge."""
+
+import errno
+import os
+import struct
+from collections.abc import Mapping
+
+from seccompy.notify import Listener
+
+from sandbox.grants import Grants
+from sandbox.isolation.linux import metadata, syscalls
+from sandbox.isolation.linux.caller import Caller, failure
+from sandbox.isolation.linux.group import MOST_THREADS, Group, group_of, read_fields
+
+_NAMES = syscalls.numbers(f"{syscalls.METADATA} {syscalls.SIGNALS} connect mmap clone fork vfork")
+
+
+class Supervisor:
+    """One for each template. A process is known by its group, which it cannot leave."""
+
+    def __init__(
+        self, descriptor: int, grants: Grants, groups: Mapping[int, Group], template: Group
+    ) -> None:
+        self.listener = Listener(descriptor)
+        self._grants = grants
+        self._groups = groups
+        self._template = template
+
+    def answer_next(self) -> None:
+        try:
+            asked = self.listener.recv()
+        except OSError:  # the thread died while it waited
+            return
+        pid = group_of(asked.pid) or 0
+        group = self._template if pid == self._template.pid else self._groups.get(pid)
+        caller = Caller(self.listener, asked, _NAMES[asked.nr], group or self._template)
+        try:
+            if group is None:
+                raise failure(errno.EPERM)
+            self._judge(caller)
+        except OSError as error:
+            caller.answer(error.errno or errno.EPERM)
+        except (ValueError, OverflowError, struct.error):
+            caller.answer(errno.EINVAL)
+
+    def _judge(self, caller: Caller) -> None:
+        if caller.name == "connect":
+            from sandbox.isolation.linux import egress
+
+            egress.connect(caller, self._grants)
+        elif caller.name == "mmap":
+            self._share_memory(caller)
+        elif caller.name == "clone" and caller.arguments[0] & syscalls.CLONE_THREAD:
+            self._start_thread(caller)
+        elif caller.name in ("clone", "fork", "vfork"):
+            self._start_process(caller)
+        elif caller.name in syscalls.SIGNALS.split():
+            self._signal(caller)
+        else:
+            metadata.change(caller, self._grants.files)
+
+    def _share_memory(self, caller: Caller) -> None:
+        """Charged in full and for good: such pages can outlive their mapping."""
+        group = caller.group
+        group.shared_memory += caller.arguments[1]
+        if group is not self._template and group.shared_memory > self._grants.limits.memory:
+            group.stop_at("memory")
+            raise failure(errno.ENOMEM)
+        caller.let_through()
+
+    def _start_thread(self, caller: Caller) -> None:
+        group = caller.group
+        if group.most_threads >= MOST_THREADS:
+            counts = (
+                read_fields(f"/proc/{pid}/status").get("Threads", 1) for pid in group.members()
+            )
+            group.most_threads = sum(count - 1 for count in counts)
+            if group.most_threads >= MOST_THREADS:
+                raise failure(errno.EAGAIN)
+        group.most_threads += 1
+        caller.let_through()
+
+    def _start_process(self, caller: Caller) -> None:
+        group, most = caller.group, self._grants.limits.processes
+        if group is not self._template and group.most_children >= most:
+            group.most_children = len(group.members()) - 1
+            if group.most_children >= most:
+                group.stop_at("processes")
+                raise failure(errno.EAGAIN)
+        group.most_children += 1
+        caller.let_through()
+
+    def _signal(self, caller: Caller) -> None:
+        target, own = caller.integer(0), caller.group.pid
+        if caller.name == "kill" and target in (0, -own):
+            caller.let_through()
+        elif (theirs := group_of(abs(target))) != own:
+            raise failure(errno.EPERM if theirs else errno.ESRCH)
+        elif target > 0:
+            caller.let_through()
+        elif caller.name == "kill":
+            # A child that believes it leads a group of its own, since setsid reported success.
+            os.kill(-target, caller.integer(1))
+            caller.answer()
+        else:
+            raise failure(errno.EINVAL)

@@ -1,0 +1,195 @@
+"""The seccomp filters. A system call that is not in a table fails with ENOSYS.
+
+Every filter checks the architecture first, and kills a process that uses a foreign one. The x32
+calls have numbers of their own, which are in no table.
+"""
+
+import errno
+import fcntl
+import mmap
+import os
+import socket
+import termios
+from collections.abc import Iterator
+from functools import cache
+
+from seccompy import Action, CmpOp, Filter
+from seccompy.syscalls import X86_64_SYSCALLS, syscall_nr
+
+Test = tuple[int, int, int, int]
+Row = tuple[str, int, list[Test]]  # calls, action, tests on the arguments; the first match wins
+
+ALLOW, ASK = int(Action.ALLOW), int(Action.USER_NOTIF)
+PRETEND = int(Action.ERRNO)  # reports success, and does nothing
+REFUSE = PRETEND | errno.EPERM
+
+CLONE_THREAD = 0x10000
+_CLONE_ESCAPES = 0x7E020000 | 0x8000 | 0x800000  # any namespace, CLONE_PARENT, CLONE_UNTRACED
+_MSG_FASTOPEN = 0x20000000
+_PR_SET_CHILD_SUBREAPER = 36
+
+# These act on the process itself, or on files, where Landlock judges them.
+_HARMLESS = """
+    read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close
+    close_range dup dup2 dup3 pipe pipe2 sendfile copy_file_range splice tee flock fsync fdatasync
+    sync_file_range ftruncate fadvise64 readahead
+    stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink
+    readlinkat getdents getdents64 getcwd chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat
+    rename renameat renameat2 link linkat symlink symlinkat
+    brk munmap mremap mprotect msync madvise mincore membarrier map_shadow_stack
+    poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait
+    epoll_pwait2 eventfd eventfd2 signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime
+    futex set_robust_list set_tid_address rseq arch_prctl sched_yield sched_getaffinity
+    sched_getparam sched_getscheduler sched_get_priority_max sched_get_priority_min getcpu
+    rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigtimedwait rt_sigsuspend
+    sigaltstack restart_syscall pause alarm getitimer setitimer
+    timer_create timer_settime timer_gettime timer_getoverrun timer_delete
+    nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times
+    getpid getppid gettid getpgrp getpgid getsid getuid geteuid getgid getegid getresuid getresgid
+    getgroups getpriority getrlimit setrlimit getrusage capget uname sysinfo getrandom
+    setuid setgid setresuid setresgid setreuid setregid
+    execve execveat exit exit_group wait4 waitid pidfd_open setpgid
+    recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt
+"""
+METADATA = "chmod fchmod fchmodat fchmodat2 utime utimes futimesat utimensat"
+SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+_ATTRIBUTES = """
+    setxattr lsetxattr fsetxattr getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr
+    removexattr lremovexattr fremovexattr
+"""
+# Left out: F_SETOWN and F_SETSIG signal others, F_SETLEASE and F_NOTIFY watch them.
+_FCNTLS = (
+    "DUPFD DUPFD_CLOEXEC GETFD SETFD GETFL SETFL GETLK SETLK SETLKW OFD_GETLK OFD_SETLK "
+    "OFD_SETLKW GETPIPE_SZ"
+)
+_IOCTLS = ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
+_PRCTLS = (1, 2, 3, 15, 16, 23, 38, 39)  # death signal, name, reading rights, NO_NEW_PRIVS
+_SOCKET_OPTIONS = {
+    socket.SOL_SOCKET: "SO_REUSEADDR SO_KEEPALIVE SO_LINGER SO_RCVTIMEO SO_SNDTIMEO",
+    socket.IPPROTO_TCP: "TCP_NODELAY TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT TCP_USER_TIMEOUT",
+}
+
+
+@cache
+def template_filter(*, network: bool, processes: bool, landlock_sees_truncate: bool) -> bytes:
+    """For the template, and so for every worker."""
+    rows = [
+        (_HARMLESS, ALLOW, []),
+        *_file_rows(landlock_sees_truncate),
+        *_process_rows(processes),
+        *_socket_rows(network),
+    ]
+    return _compile(PRETEND | errno.ENOSYS, rows)
+
+
+@cache
+def worker_filter(*, processes: bool) -> bytes:
+    """Takes from a worker what only the template needs. The stricter of two filters wins."""
+    rows: list[Row] = [
+        ("setpgid", PRETEND, []),
+        ("prctl", REFUSE, [_is(0, _PR_SET_CHILD_SUBREAPER)]),
+        ("seccomp landlock_restrict_self", REFUSE, []),
+    ]
+    if not processes:
+        rows += [("clone", REFUSE, [_lacks(0, CLONE_THREAD)]), ("execve execveat", REFUSE, [])]
+    return _compile(ALLOW, rows)
+
+
+def numbers(names: str) -> dict[int, str]:
+    """Leaves out the old calls that aarch64 never had."""
+    found = {}
+    for name in names.split():
+        try:
+            found[syscall_nr(name)] = name
+        except ValueError:
+            if name not in X86_64_SYSCALLS:
+                raise
+    return found
+
+
+def _file_rows(landlock_sees_truncate: bool) -> Iterator[Row]:
+    for name, flags in (("open", 1), ("openat", 2)):
+        for creates in (os.O_CREAT, os.O_TMPFILE):
+            for set_id in (0o4000, 0o2000):
+                yield name, REFUSE, [_has(flags, creates), _has(flags + 1, set_id)]
+        if not landlock_sees_truncate:
+            for no_writing in (os.O_RDONLY, os.O_ACCMODE):
+                mask = os.O_ACCMODE | os.O_TRUNC
+                yield name, REFUSE, [(flags, CmpOp.MASKED_EQ, no_writing | os.O_TRUNC, mask)]
+    yield "open openat", ALLOW, []
+    yield "creat mknod", ALLOW, [_lacks(1, 0o6000)]
+    yield "mknodat", ALLOW, [_lacks(2, 0o6000)]
+    yield "truncate", ALLOW if landlock_sees_truncate else REFUSE, []
+    yield METADATA, ASK, []
+    yield "chown lchown fchown fchownat", PRETEND, []
+    yield f"{_ATTRIBUTES} fallocate", PRETEND | errno.EOPNOTSUPP, []
+    yield from (("fcntl", ALLOW, [_is(1, getattr(fcntl, f"F_{n}"))]) for n in _FCNTLS.split())
+    yield "fcntl", PRETEND | errno.EINVAL, []
+    yield from (("ioctl", ALLOW, [_is(1, getattr(termios, name))]) for name in _IOCTLS)
+    yield "ioctl", PRETEND | errno.ENOTTY, []
+    # No limit of the kernel's counts shared memory, so the supervisor does.
+    yield "mmap", ASK, [_has(3, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS)]
+    yield "mmap", ALLOW, [_lacks(3, 0x40000)]  # nor MAP_HUGETLB
+
+
+def _process_rows(processes: bool) -> Iterator[Row]:
+    # clone3 hides its flags in memory, so it is left out, and libc falls back on clone.
+    yield "clone", ASK, [_lacks(0, _CLONE_ESCAPES), _has(0, CLONE_THREAD)]
+    yield "clone", ASK if processes else ALLOW, [_lacks(0, _CLONE_ESCAPES)]
+    yield "fork vfork", ASK if processes else REFUSE, []
+    yield "setsid", PRETEND, []
+    yield SIGNALS, ASK, []
+    yield "prlimit64 sched_setaffinity", ALLOW, [_is(0, 0)]
+    yield "setpriority", ALLOW, [_is(0, os.PRIO_PROCESS), _is(1, 0)]
+    yield from (("prctl", ALLOW, [_is(0, n)]) for n in (*_PRCTLS, _PR_SET_CHILD_SUBREAPER))
+    yield "prctl", PRETEND | errno.EINVAL, []
+    yield "seccomp landlock_restrict_self", ALLOW, []
+    yield "clone prlimit64 sched_setaffinity setpriority ptrace", REFUSE, []
+
+
+def _socket_rows(network: bool) -> Iterator[Row]:
+    def of_type(kind: int) -> Test:
+        return 1, CmpOp.MASKED_EQ, kind, 0xF
+
+    # Not datagrams: such a pair can send to any socket that has a name.
+    for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
+        yield "socketpair", ALLOW, [_is(0, socket.AF_UNIX), of_type(kind)]
+    if network:
+        yield "connect", ASK, []
+        for family in (socket.AF_INET, socket.AF_INET6):
+            for protocol in (0, socket.IPPROTO_TCP):
+                tests = [_is(0, family), of_type(socket.SOCK_STREAM), _is(2, protocol)]
+                yield "socket", ALLOW, tests
+    yield "sendto sendmmsg", ALLOW, [_lacks(3, _MSG_FASTOPEN)]  # it connects as it sends
+    yield "sendmsg", ALLOW, [_lacks(2, _MSG_FASTOPEN)]
+    for level, options in _SOCKET_OPTIONS.items():
+        for option in options.split():
+            yield "setsockopt", ALLOW, [_is(1, level), _is(2, getattr(socket, option))]
+    yield "setsockopt", PRETEND, []
+    refused = "socket socketpair connect bind listen accept accept4 sendto sendmsg sendmmsg"
+    yield refused, REFUSE, []
+
+
+def _is(argument: int, value: int) -> Test:
+    return argument, CmpOp.MASKED_EQ, value, 0xFFFFFFFF  # the kernel reads only these bits
+
+
+def _has(argument: int, bits: int) -> Test:
+    return argument, CmpOp.MASKED_EQ, bits, bits
+
+
+def _lacks(argument: int, bits: int) -> Test:
+    return argument, CmpOp.MASKED_EQ, 0, bits
+
+
+def _compile(default: int, rows: list[Row]) -> bytes:
+    program = Filter(default)
+    for names, action, tests in rows:
+        for number in numbers(names):
+            if action == ALLOW:
+                program.allow(number, args=tests)
+            elif action == ASK:
+                program.notify(number, args=tests)
+            else:
+                program.errno(number, action & 0xFFFF, args=tests)
+    return program.program

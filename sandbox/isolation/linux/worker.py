@@ -1,0 +1,100 @@
+"""The host's end of one worker."""
+
+import os
+import select
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from sandbox.calls import Usage
+from sandbox.grants import Grants
+from sandbox.isolation import job
+from sandbox.isolation.job import Ending
+from sandbox.isolation.linux.group import Group
+from sandbox.isolation.linux.meter import Meter, process_state
+from sandbox.isolation.linux.slots import Slot
+
+_CHUNK = 1 << 16
+
+
+class Worker(Group):
+    def __init__(self, pid: int, slot: Slot, channel: socket.socket) -> None:
+        super().__init__(pid, slot.folder)
+        self.slot = slot
+        self.channel = channel
+        self.cancelled = False
+        self.collected = threading.Event()
+        self.exit_code: int | None = None
+        self.final_usage = (0.0, 0)  # CPU seconds and peak memory, from the template
+        self._status = os.open(f"/proc/{pid}/status", os.O_RDONLY)
+        self._poll = select.poll()
+        self._poll.register(channel, select.POLLIN)
+
+    def has_died(self) -> bool:
+        """Before its call, a worker's channel is readable only once it has closed."""
+        return bool(self._poll.poll(0))
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self.lifeline.kill()
+
+    def exchange(self, request: bytes, grants: Grants, inherited: int) -> Ending:
+        """Send the call, and wait for the reply or a limit. The worker is left alive."""
+        started = time.monotonic()
+        with suppress(OSError):  # its death shows below
+            self.channel.sendall(len(request).to_bytes(8) + request, socket.MSG_NOSIGNAL)
+        meter = Meter(self, grants, inherited)
+        ending = self._receive(started, grants, meter)
+        seconds = time.monotonic() - started
+        cpu, peak = self._used()
+        ending.usage = Usage(seconds, max(cpu, meter.cpu), max(peak, meter.peak_memory))
+        ending.connections = tuple(self.connections)
+        return ending
+
+    def release(self) -> None:
+        self.lifeline.close()
+        self.channel.close()
+        os.close(self._status)
+
+    def _receive(self, started: float, grants: Grants, meter: Meter) -> Ending:
+        deadline, next_sample = started + grants.limits.timeout, started + job.SAMPLE_SECONDS
+        received = bytearray()
+        while True:
+            wait = min(deadline, next_sample) - time.monotonic()
+            if self._poll.poll(max(wait, 0) * 1000):
+                chunk = self._read()
+                received += chunk
+                length = int.from_bytes(received[:8].ljust(8, b"\0"))
+                if length > job.longest_reply(grants):
+                    return Ending(problem=job.GARBLED)
+                if len(received) >= 8 + length and not self.limit:
+                    return Ending(bytes(received[8 : 8 + length]))
+                if not chunk:
+                    return Ending(limit=self.limit)
+            now = time.monotonic()
+            if now >= deadline:
+                return Ending(limit=self.limit or "timeout")
+            if now >= next_sample:
+                if (limit := self.limit or meter.passed_limit()) or self._is_gone():
+                    return Ending(limit=limit)
+                next_sample = time.monotonic() + job.SAMPLE_SECONDS
+
+    def _read(self) -> bytes:
+        try:
+            return self.channel.recv(_CHUNK)  # descriptors sent along are dropped
+        except OSError:
+            return b""
+
+    def _is_gone(self) -> bool:
+        """A child may be holding the channel of a worker that has died."""
+        return process_state(self.pid)[:1] in ([], [b"Z"]) and not self._poll.poll(0)
+
+    def _used(self) -> tuple[float, int]:
+        """From the kernel, since a worker could lie."""
+        try:
+            cpu = time.clock_gettime(~self.pid << 3 | 2)  # the process's CPU clock
+            status = os.pread(self._status, 4096, 0)
+            return cpu, int(status.split(b"\nVmHWM:", 1)[1].split(None, 1)[0]) * 1024
+        except (OSError, IndexError):
+            return 0.0, 0

@@ -1,0 +1,212 @@
+"""Builds an `Offer` for each tool that the policy lists."""
+
+import hashlib
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from sandbox.calls import Isolation, JsonObject
+from sandbox.errors import IsolationError, ToolError
+from sandbox.grants import Grants, Limits
+from sandbox.isolation import machine
+from sandbox.isolation.job import Code, Runner
+from sandbox.policy import FilesSpec, Judge, Policy, ToolFacts, ToolPolicy
+from sandbox.text import did_you_mean
+from sandbox.toolbox import sources
+from sandbox.toolbox.builtins import define_builtin
+from sandbox.toolbox.capacity import Capacity
+from sandbox.toolbox.files import FileGrants, Request
+from sandbox.toolbox.offer import Offer
+from sandbox.toolbox.secrets import Secrets
+from sandbox.tools.builtin.catalog import BUILTINS, Builtin
+from sandbox.tools.definition import Definition, define
+from sandbox.tools.entry import Entry
+from sandbox.tools.tool import Tool
+
+AnyTool = Tool[..., Any]
+
+
+class Toolbox:
+    """`protected` is hidden from every tool. A `dry` toolbox is for looking, not for running."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        tools: Iterable[AnyTool | Callable[..., Any]] = (),
+        *,
+        protected: Sequence[Path] = (),
+        isolation: str | None = None,
+        dry: bool = False,
+    ) -> None:
+        self._policy = policy
+        self._isolation = _choose_isolation(policy, isolation, dry=dry)
+        self._own = sources.imported_tools(policy) | _by_name(tools)
+        self._capacity = Capacity()
+        self.secrets = Secrets(policy, required=not dry)
+        requests = {name: self._file_request(entry) for name, entry in policy.tools.items()}
+        self._files = FileGrants(policy, requests, protected)
+        self.offers = {name: self._offer(entry) for name, entry in policy.tools.items()}
+        facts = {
+            name: ToolFacts(o.schema, o.description, o.grants, o.isolation, o.builtin)
+            for name, o in self.offers.items()
+        }
+        self.judge = Judge(policy, facts)
+        self.close = weakref.finalize(self, _close, [o.runner for o in self.offers.values()])
+
+    def schemas(self) -> list[JsonObject]:
+        from copy import deepcopy
+
+        return [
+            {
+                "type": "function",
+                "function": {
+                    "name": offer.name,
+                    "description": offer.description,
+                    "parameters": deepcopy(offer.schema),
+                },
+            }
+            for offer in self.offers.values()
+        ]
+
+    def _builtin(self, entry: ToolPolicy) -> Builtin | None:
+        if entry.use in self._own:
+            return None
+        if entry.use not in BUILTINS:
+            hint = did_you_mean(entry.use, [*self._own, *BUILTINS]) or (
+                " List its file under `import:`, or pass it to Executor(tools=...)."
+            )
+            raise self._policy.error(
+                (*entry.where, "use"), f"No tool is named {entry.use!r}.{hint}"
+            )
+        return BUILTINS[entry.use]
+
+    def _file_request(self, entry: ToolPolicy) -> Request:
+        builtin = self._builtin(entry)
+        read_only = builtin is not None and builtin.files == "read"
+        if entry.files is not None:
+            return Request(entry.files, (*entry.where, "files"), read_only)
+        if builtin and builtin.files:
+            return Request(self._policy.files, ("files",), read_only)
+        return Request(FilesSpec(), ())
+
+    def _offer(self, entry: ToolPolicy) -> Offer:
+        builtin = self._builtin(entry)
+        isolation = "host" if entry.runs_in == "host" else self._isolation
+        grants = self._grants(entry, builtin)
+        if builtin:
+            confined = isolation == "kernel"
+            definition = define_builtin(self._policy, entry, builtin, grants, confined=confined)
+        elif entry.options:
+            raise self._policy.error((*entry.where, "options"), "Only built-in tools take options.")
+        else:
+            definition = define(self._own[entry.use])
+        return Offer(
+            name=entry.name,
+            description=entry.description or definition.description,
+            schema=definition.schema,
+            grants=grants,
+            isolation=isolation,
+            builtin=entry.use if builtin else None,
+            identity=repr(entry.options) + _fingerprint(definition.entry),
+            validator=definition.validator,
+            runner=self._runner(entry, definition, grants, isolation),
+            secrets=self.secrets,
+            capacity=self._capacity,
+        )
+
+    def _grants(self, entry: ToolPolicy, builtin: Builtin | None) -> Grants:
+        limits: dict[str, Any] = dict(entry.limits)
+        limits.setdefault("cpu", limits.get("timeout", Limits().cpu))
+        limits.setdefault("processes", builtin.processes if builtin else 0)
+        if builtin and builtin.processes and not limits["processes"]:
+            problem = f"{entry.use} needs child processes. Give it `limits: {{processes: 64}}`."
+            raise self._policy.error((*entry.where, "limits"), problem)
+        known = self.secrets.values
+        secrets = {name: known.get(name, "") for name in entry.secrets}
+        files = self._files.by_tool[entry.name]
+        workdir = self._files.workdir
+        return Grants(workdir, files, entry.network, entry.env, secrets, Limits(**limits))
+
+    def _runner(
+        self, entry: ToolPolicy, definition: Definition, grants: Grants, isolation: Isolation
+    ) -> Runner:
+        if isolation == "host":
+            from sandbox.isolation.host import HostRunner
+
+            definition.entry.prepare()
+            return HostRunner(definition.entry, grants.limits)
+        code = self._code(entry, definition.entry, grants)
+        if isolation == "process" or machine.obstacle():  # only a dry toolbox gets past one
+            from sandbox.isolation.process import ProcessRunner
+
+            return ProcessRunner(code, grants)
+        from sandbox.isolation.linux.runner import KernelRunner
+
+        return KernelRunner(code, grants)
+
+    def _code(self, entry: ToolPolicy, way_in: Entry, grants: Grants) -> Code:
+        if entry.use not in self._own:
+            import pickle  # nosec B403: only written here
+
+            return Code(pickle.dumps(way_in), self._libraries)
+        from sandbox.tools.packing import pack
+
+        packed = pack(entry.name, way_in, self._host_secrets, grants.secrets.values())
+        return Code(packed, self._libraries, self._modules)
+
+    @cached_property
+    def _libraries(self) -> tuple[str, ...]:
+        return tuple(sources.search_path()[0])
+
+    @cached_property
+    def _modules(self) -> dict[str, str]:
+        return sources.project_modules(self._files.writable)
+
+    @cached_property
+    def _host_secrets(self) -> dict[str, str]:
+        return self.secrets.of_the_host()
+
+
+def _choose_isolation(policy: Policy, asked: str | None, *, dry: bool) -> Isolation:
+    chosen = asked or policy.isolation
+    if chosen == "process":
+        return "process"
+    if chosen != "kernel":
+        raise IsolationError(f"isolation is 'kernel' or 'process', not {chosen!r}.")
+    is_needed = any(entry.runs_in != "host" for entry in policy.tools.values())
+    if is_needed and not dry and (obstacle := machine.obstacle()):
+        raise IsolationError(f"{obstacle} {machine.WAY_OUT}")
+    return "kernel"
+
+
+def _by_name(tools: Iterable[AnyTool | Callable[..., Any]]) -> dict[str, AnyTool]:
+    found: dict[str, AnyTool] = {}
+    for given in tools:
+        if not callable(given):
+            raise ToolError(f"{str(given)[:80]} is not a tool. See Tool.from_openai.")
+        made = given if isinstance(given, Tool) else Tool(given)
+        if found.setdefault(made.name, made).function is not made.function:
+            raise ToolError(f"Two tools are named {made.name!r}. Give one another name=.")
+    return found
+
+
+def _fingerprint(entry: Entry) -> str:
+    """Changes with the function's own code, so that an approval does not outlive an edit."""
+
+    def parts(code: Any) -> Iterable[object]:
+        yield code.co_code, code.co_names
+        for constant in code.co_consts:
+            if hasattr(constant, "co_code"):
+                yield from parts(constant)
+            else:
+                yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+
+    code = getattr(entry.function, "__code__", None)
+    return hashlib.sha256(ascii(list(parts(code)) if code else "").encode()).hexdigest()
+
+
+def _close(runners: list[Runner]) -> None:
+    for runner in runners:
+        runner.close()

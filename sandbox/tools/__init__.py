@@ -1,0 +1,1 @@
+"""Tools, their schemas, and the checks on their arguments."""

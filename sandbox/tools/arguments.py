@@ -1,0 +1,118 @@
+"""Step 1 of the gate: read a call's arguments, strictly and once."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from sandbox.calls import Json, JsonObject
+from sandbox.errors import InvalidArguments
+
+MAX_SIZE = 1_000_000  # characters
+MAX_DEPTH = 32
+
+Location = tuple[str | int, ...]
+
+_INTEGERS = range(-(2**63), 2**63)  # what a rule can compare
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_TOO_LARGE = f"The arguments are longer than {MAX_SIZE:,} characters. Send less at a time."
+_TOO_DEEP = f"The arguments are nested deeper than {MAX_DEPTH} levels. Flatten them."
+
+
+class _Pairs(list[tuple[str, Json]]):
+    """An object as it was written, with any repeated keys still in it."""
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_Pairs)
+
+
+def parse(raw: object) -> JsonObject:
+    """Give a private copy of `raw`, which is JSON text or a mapping."""
+    if raw is None:
+        return {}
+    value = _decode(raw) if isinstance(raw, str) else raw
+    if not isinstance(value, _Pairs | dict | Mapping):
+        raise InvalidArguments('The arguments must be one JSON object, such as {"name": "value"}.')
+    arguments: JsonObject = _Copier().copy(value, ())
+    return arguments
+
+
+def field_name(location: Sequence[str | int]) -> str:
+    """Spell a location as a model would: `items[2].name`."""
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in location)
+    name = "".join(steps).removeprefix(".")
+    return f"`{_NOT_TEXT.sub('?', name)}`" if location else "arguments"
+
+
+def _decode(text: str) -> Json:
+    if len(text) > MAX_SIZE:
+        raise InvalidArguments(_TOO_LARGE)
+    if not text.strip():
+        return {}
+    try:
+        return _DECODER.decode(text)
+    except RecursionError:
+        raise InvalidArguments(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+            problem = "they are cut off before the end"
+        else:
+            problem = f"{error.msg.removesuffix(' at')} at character {error.pos}"
+        raise InvalidArguments(
+            f"The arguments are not valid JSON: {problem}. Send one complete JSON object."
+        ) from None
+    except ValueError:
+        raise InvalidArguments("A number has too many digits. Send it as a string.") from None
+
+
+class _Copier:
+    def __init__(self) -> None:
+        self.room = MAX_SIZE
+
+    def copy(self, value: object, at: Location) -> Json:
+        self.room -= 1 + len(value) if isinstance(value, str) else 1
+        if self.room < 0:
+            raise InvalidArguments(_TOO_LARGE)
+        if isinstance(value, str | int | float | None):
+            return _scalar(value, at)
+        if len(at) >= MAX_DEPTH:
+            raise InvalidArguments(_TOO_DEEP)
+        if isinstance(value, _Pairs):
+            return self._object(value, at)
+        if isinstance(value, list | tuple):
+            return [self.copy(item, (*at, index)) for index, item in enumerate(value)]
+        if isinstance(value, Mapping):
+            return self._object(list(value.items()), at)
+        raise _invalid(at, f"expected a JSON value, not {type(value).__name__}")
+
+    def _object(self, pairs: list[tuple[str, Json]], at: Location) -> JsonObject:
+        copied: JsonObject = {}
+        for key, value in pairs:
+            if not isinstance(key, str):
+                raise _invalid(at, "every key must be a string")
+            here = (*at, key)
+            if key in copied:
+                raise _invalid(here, "given twice; send each key once")
+            copied[self.copy(key, here)] = self.copy(value, here)
+        return copied
+
+
+def _scalar(value: str | int | float | None, at: Location) -> Json:
+    # The conversions turn subclasses, such as enums, into the plain value that is logged.
+    if isinstance(value, str):
+        if "\0" in value or (not value.isascii() and _NOT_TEXT.search(value)):
+            raise _invalid(at, "expected text without NUL characters or lone surrogates")
+        return str.__str__(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        if int(value) not in _INTEGERS:
+            raise _invalid(at, "expected an integer that fits in 64 bits")
+        return int(value)
+    if not math.isfinite(value):
+        raise _invalid(at, "expected a finite number, not NaN or infinity")
+    return float(value)
+
+
+def _invalid(at: Location, problem: str) -> InvalidArguments:
+    return InvalidArguments(f"{field_name(at)}: {problem}.")

@@ -1,0 +1,1 @@
+"""The built-in tools. Each module runs in a worker, so each imports only what it needs."""

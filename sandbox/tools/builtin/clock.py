@@ -1,0 +1,24 @@
+from datetime import datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from sandbox.text import did_you_mean
+
+
+def get_current_time(timezone: str = "UTC") -> dict[str, str]:
+    """Get the current date, time and weekday.
+
+    Args:
+        timezone: An IANA time zone, such as Europe/Oslo or Asia/Shanghai.
+    """
+    try:
+        now = datetime.now(ZoneInfo(timezone))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(
+            f"{timezone[:100]!r} is not an IANA time zone, such as Europe/Oslo."
+            + did_you_mean(timezone, available_timezones())
+        ) from None
+    return {
+        "time": now.isoformat(timespec="seconds"),
+        "weekday": now.strftime("%A"),
+        "timezone": timezone,
+    }

@@ -1,0 +1,125 @@
+"""Runs a program, as a child of the worker."""
+
+import os
+import select
+import shutil
+import signal
+import sys
+import time
+from typing import Any
+
+from sandbox.errors import LimitReached
+from sandbox.tools.builtin.setup import Setup
+
+_GIT_CONFIG = os.path.join(os.path.dirname(__file__), "gitconfig")
+_PIPE_CAPACITY = 16 * os.sysconf("SC_PAGESIZE") if sys.platform == "linux" else 65_536
+
+
+class _Stream:
+    """Keeps the two ends of a long output, since errors and summaries come last."""
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self.kept = bytearray()
+        self.total = 0
+
+    def add(self, chunk: bytes) -> None:
+        self.total += len(chunk)
+        self.kept += chunk
+        if len(self.kept) > self.room:
+            del self.kept[self.room // 2 : -(self.room // 2) - 1]
+
+    def text(self) -> str:
+        lost, middle = self.total - len(self.kept), self.room // 2
+        if lost:
+            self.kept[middle:middle] = f"\n[{lost} bytes cut at the output limit]\n".encode()
+        return self.kept.decode(errors="replace")
+
+
+def run_command(setup: Setup, argv: list[str], cwd: str = ".") -> dict[str, Any]:
+    """Run a program, and return its exit code and output. No shell is involved.
+
+    Args:
+        argv: The program and its arguments, such as ["grep", "-rn", "TODO", "."].
+        cwd: The folder to run it in, relative to the working folder.
+    """
+    if not argv:
+        raise ValueError("argv is empty. Give the program, then its arguments.")
+    if cwd != ".":
+        os.chdir(setup.readable(cwd))
+    program = shutil.which(argv[0])
+    if program is None:
+        advice = " Give each argument as an item of its own." if " " in argv[0] else ""
+        raise FileNotFoundError(f"There is no program {argv[0]!r}.{advice}")
+    os.environ.setdefault("GIT_CONFIG_SYSTEM", _GIT_CONFIG)
+
+    # A little early, so that the output so far arrives before the host ends the worker.
+    timeout = setup.limits.timeout - min(0.25, setup.limits.timeout / 5)
+    streams = (_Stream(setup.limits.output // 3), _Stream(setup.limits.output // 3))
+    run = _run_confined if setup.confined else _run_anywhere
+    code = run(program, argv, streams, timeout)
+    result = {"exit_code": code, "stdout": streams[0].text(), "stderr": streams[1].text()}
+    if code is None:
+        raise LimitReached("timeout", result)
+    if sys.platform != "win32" and code == -signal.SIGXFSZ:
+        raise LimitReached("disk", result)
+    return result
+
+
+def _run_confined(
+    program: str, argv: list[str], streams: tuple[_Stream, _Stream], timeout: float
+) -> int | None:
+    """Waits for the program, not for its pipes, which a straggler may hold open."""
+    deadline = time.monotonic() + timeout
+    # Programs such as `timeout` signal their whole group, and that includes this worker.
+    spared = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+    for number in spared:
+        signal.signal(number, signal.SIG_IGN)
+    (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+    pid = os.posix_spawn(
+        program,
+        argv,
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_DUP2, out_end, 1), (os.POSIX_SPAWN_DUP2, err_end, 2)],
+        setsigdef=(*spared, signal.SIGPIPE, signal.SIGXFSZ),
+    )
+    pipes = {out: streams[0], err: streams[1]}
+    exited = os.pidfd_open(pid)
+    code = None
+    while code is None and (left := deadline - time.monotonic()) > 0:
+        ready = select.select([*pipes, exited], [], [], min(left, 0.05))[0]
+        code = _reap(pid)
+        if code is not None:
+            ready = select.select([*pipes], [], [], 0)[0]
+        for pipe in pipes.keys() & ready:
+            pipes[pipe].add(os.read(pipe, _PIPE_CAPACITY))
+    return code
+
+
+def _reap(pid: int) -> int | None:
+    """Orphans come to this worker, and would count as processes until they are collected."""
+    while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        if ended[0] == pid:
+            return os.waitstatus_to_exitcode(ended[1])
+    return None
+
+
+def _run_anywhere(
+    program: str, argv: list[str], streams: tuple[_Stream, _Stream], timeout: float
+) -> int | None:
+    """Collects the output in files, since Windows cannot wait on pipes."""
+    import subprocess  # nosec B404
+    import tempfile
+
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        try:
+            code = subprocess.call(  # nosec B603: a list that the policy has judged
+                [program, *argv[1:]], stdout=out, stderr=err, timeout=timeout
+            )
+        except subprocess.TimeoutExpired:
+            code = None
+        for file, stream in zip((out, err), streams, strict=True):
+            file.seek(0)
+            while chunk := file.read(_PIPE_CAPACITY):
+                stream.add(chunk)
+    return code

@@ -1,0 +1,93 @@
+"""Runs Python that a model wrote."""
+
+import ast
+import io
+import traceback
+from contextlib import redirect_stderr, redirect_stdout
+from types import CodeType
+from typing import Any
+
+from sandbox.errors import LimitReached
+from sandbox.tools.builtin import restricted
+from sandbox.tools.builtin.setup import Setup
+
+FILENAME = "<code>"
+_VALUE = "value_of_last_expression"
+
+
+class CodeError(Exception):
+    """The model's code failed."""
+
+
+class _Output(io.StringIO):
+    def __init__(self, room: int) -> None:
+        super().__init__()
+        self.room = room
+
+    def write(self, text: str) -> int:
+        if 0 <= self.room < len(text):
+            super().write(f"{text[: self.room]}\n[Further output was cut at the output limit.]")
+        elif self.room > 0:
+            super().write(text)
+        self.room -= len(text)
+        return len(text)
+
+
+def run_python(setup: Setup, code: str) -> dict[str, Any]:
+    """Run Python code. Returns what it printed, and the value of a last expression.
+
+    Nothing is kept from one call to the next.
+
+    Args:
+        code: The whole program.
+    """
+    output = _Output(setup.limits.output * 4 // 5)
+    try:
+        with redirect_stdout(output), redirect_stderr(output):
+            program, names = _compile(code, setup.options)
+            exec(program, names)  # nosec B102: running the model's code is this tool's job
+            value = _plain(names.get(_VALUE))
+    except MemoryError:
+        raise LimitReached("memory") from None
+    except SystemExit as stop:
+        if stop.code:
+            raise CodeError(_describe(stop, output.getvalue())) from None
+        value = None
+    except Exception as error:
+        raise CodeError(_describe(error, output.getvalue())) from error
+    return {"output": output.getvalue(), "value": value}
+
+
+def _compile(code: str, options: dict[str, Any]) -> tuple[CodeType, dict[str, Any]]:
+    tree = ast.parse(code, FILENAME)
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+        keep = ast.Assign([ast.Name(_VALUE, ast.Store())], last.value)
+        tree.body[-1] = ast.fix_missing_locations(ast.copy_location(keep, last))
+    if options["restricted"]:
+        return restricted.compile_code(tree, FILENAME), restricted.names(options["imports"])
+    return compile(tree, FILENAME, "exec"), {"__name__": "__main__"}
+
+
+def _plain(value: object, depth: int = 0) -> object:
+    """JSON where the value has a JSON form, and else what an interpreter would show."""
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, str | int | float | None):
+        return value
+    if depth < 20 and isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
+    if depth < 20 and isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
+    return repr(value)
+
+
+def _describe(error: BaseException, printed: str) -> str:
+    if isinstance(error, SyntaxError) and error.filename == FILENAME:
+        lines, message = [error.lineno], error.msg
+    else:
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == FILENAME]
+        message = str(error)
+    where = f"Line {lines[-1]}: " if lines else ""
+    before = f"\nPrinted before that:\n{printed}" if printed else ""
+    return f"{where}{type(error).__name__}: {message}{before}"

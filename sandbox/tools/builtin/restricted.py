@@ -1,0 +1,121 @@
+"""RestrictedPython, tuned so that ordinary programs run. A first layer, never the wall."""
+
+import ast
+import builtins
+from collections.abc import Collection
+from types import CodeType, ModuleType
+from typing import Any
+
+from RestrictedPython import RestrictingNodeTransformer, safe_builtins
+from RestrictedPython.transformer import INSPECT_ATTRIBUTES
+
+MODULES = """
+    __future__ abc base64 bisect calendar cmath collections copy csv dataclasses datetime decimal
+    enum fractions functools hashlib heapq itertools json math operator pprint random re
+    statistics string textwrap time typing unicodedata uuid zoneinfo
+""".split()
+_BUILTINS = """
+    all any ascii bin bytearray bytes classmethod dict enumerate filter format frozenset hasattr
+    int iter list map max min next NotImplemented object print property RecursionError reversed
+    set sorted staticmethod sum super tuple type zip
+""".split()
+_HARMLESS = {"_", "__name__", "__doc__", "__init__", "__post_init__", "__repr__", "__str__"}
+_REFLECTIVE = INSPECT_ATTRIBUTES | {"attrgetter", "methodcaller", "Formatter", "get_type_hints"}
+_IMPORTED_BY_C_CODE = {"_strptime"}  # through the caller's own `__import__`
+
+
+def _is_closed(name: str) -> bool:
+    is_special = name.startswith("_") and name.endswith("_")
+    return (is_special and name not in _HARMLESS) or name in _REFLECTIVE
+
+
+class _Policy(RestrictingNodeTransformer):
+    def _keep(self, node: Any) -> Any:
+        return self.node_contents_visit(node)
+
+    # These reach nothing new, so they run as written: the stock policy refuses or rewrites them.
+    visit_AnnAssign = visit_Assign = visit_AugAssign = visit_Nonlocal = _keep
+    visit_Call = visit_ClassDef = visit_For = visit_With = visit_comprehension = _keep
+    visit_Match = visit_match_case = visit_MatchAs = visit_MatchMapping = visit_MatchOr = _keep
+    visit_MatchSequence = visit_MatchSingleton = visit_MatchStar = _keep
+    visit_Subscript = _keep
+
+    def check_name(self, node: Any, name: str | None, allow_magic_methods: bool = False) -> None:
+        is_method = allow_magic_methods and name and name.startswith("__") and node.col_offset
+        if name and _is_closed(name) and not is_method:
+            self.error(node, f"{name} is not available here")
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        if node.id != "__slots__":
+            self.check_name(node, node.id)
+        return node
+
+    def visit_MatchValue(self, node: ast.MatchValue) -> Any:
+        return node
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> Any:
+        for name in node.kwd_attrs:
+            self.check_name(node, name)
+        node.patterns = [self.visit(pattern) for pattern in node.patterns]
+        node.kwd_patterns = [self.visit(pattern) for pattern in node.kwd_patterns]
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        self.check_name(node, node.attr)
+        node = self._keep(node)
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        return ast.copy_location(ast.Call(ast.Name("_checked_", ast.Load()), [node], []), node)
+
+    def check_import_names(self, node: Any) -> Any:
+        for alias in node.names:
+            self.check_name(node, alias.name)
+            self.check_name(node, alias.asname)
+        return node
+
+    def error(self, node: Any, info: str) -> None:
+        raise SyntaxError(info, ("<code>", getattr(node, "lineno", None), 1, None))
+
+
+def compile_code(tree: ast.Module, filename: str) -> CodeType:
+    checked = ast.fix_missing_locations(_Policy().visit(tree))
+    program: CodeType = compile(checked, filename, "exec", dont_inherit=True)
+    return program
+
+
+def names(imports: Collection[str]) -> dict[str, Any]:
+    """The globals that restricted code starts with."""
+    allowed = {*MODULES, *(name.partition(".")[0] for name in imports)}
+
+    def permit(module: str) -> None:
+        if module.partition(".")[0] not in allowed:
+            available = ", ".join(sorted(allowed - {"__future__"}))
+            raise ImportError(f"{module} is not available here. These are: {available}.")
+
+    def checked(value: object) -> object:
+        """Keeps `statistics.sys` and its like from getting round the list."""
+        if isinstance(value, ModuleType):
+            permit(value.__name__)
+        return value
+
+    def guarded_import(name: str, _globals: Any, _locals: Any, members: Any, level: int) -> Any:
+        # C code passes a list, and looks the module up by itself; a statement passes a tuple.
+        if members == [] and name in _IMPORTED_BY_C_CODE:
+            __import__(name)
+            return None
+        permit(name)
+        module = __import__(name, fromlist=members or ())
+        if members == ("*",):
+            members = getattr(module, "__all__", [n for n in dir(module) if n[0] != "_"])
+        for member in members or ():
+            checked(getattr(module, member, None))
+        return module
+
+    def guarded_getattr(value: object, name: str, *default: object) -> object:
+        if type(name) is not str or _is_closed(name):
+            raise AttributeError(f"{name} is not available here")
+        return checked(getattr(value, name, *default))
+
+    available = safe_builtins | {name: getattr(builtins, name) for name in _BUILTINS}
+    available |= {"__import__": guarded_import, "getattr": guarded_getattr, "setattr": setattr}
+    return {"__builtins__": available, "__name__": "__main__", "_checked_": checked}

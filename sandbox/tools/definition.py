@@ -1,0 +1,83 @@
+"""Turns a `Tool` into what the gate needs, or says at start-up why it cannot."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sandbox.calls import JsonObject
+from sandbox.errors import ToolError
+from sandbox.tools.entry import Entry
+from sandbox.tools.signature import Signature
+from sandbox.tools.tool import Tool
+from sandbox.tools.validation import Validator
+
+
+@dataclass(frozen=True)
+class Definition:
+    description: str
+    schema: JsonObject
+    validator: Validator
+    entry: Entry
+
+
+def define(tool: Tool[..., Any], leading: tuple[object, ...] = ()) -> Definition:
+    """`leading` goes to the function's first parameters, which the model never sees."""
+    try:
+        return _define(tool, leading)
+    except (ValueError, TypeError) as error:
+        raise ToolError(f"Tool {tool.name!r}: {error}") from None
+
+
+def validator_for(schema: JsonObject, defaults: JsonObject | None = None) -> Validator:
+    if schema.get("type", "object") != "object":
+        raise ValueError('its schema must describe the arguments as one {"type": "object"}')
+    try:
+        return Validator(schema, defaults or {})
+    except ValueError as error:
+        where = ".".join(map(str, getattr(error, "instance_path", ()))) or "the top"
+        problem = str(error).splitlines()[0]
+        raise ValueError(f"its schema is not valid at {where}: {problem}") from None
+
+
+def _define(tool: Tool[..., Any], leading: tuple[object, ...]) -> Definition:
+    function = tool.function.function if isinstance(tool.function, Tool) else tool.function
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", tool.name):
+        raise ValueError("a name is up to 64 letters, digits, '_' or '-'; set one with name=")
+    entry = Entry(function)
+    entry.leading = (tool.name,) if tool.dispatches else leading
+    signature = Signature(function, skip=len(entry.leading))
+    entry.info_parameter = signature.info_parameter
+
+    summary, descriptions = ("", {}) if tool.dispatches else _read_docstring(function)
+    given = signature.schema(descriptions) if tool.schema is None else tool.schema
+    schema = json.loads(json.dumps(given, allow_nan=False))
+    if "parameters" in schema or "function" in schema:
+        raise ValueError("pass the JSON Schema alone, or use Tool.from_openai for a definition")
+
+    if tool.dispatches:
+        validator = validator_for(schema)
+        entry.passes = _dispatch_style(signature)
+    else:
+        validator = validator_for(schema, signature.defaults(schema))
+        signature.check(schema)
+        entry.types = signature.rich_types()
+    return Definition(tool.description or summary, schema, validator, entry)
+
+
+def _dispatch_style(signature: Signature) -> str:
+    for parameter in signature.parameters.values():
+        return "text" if parameter.annotation is str else "dict"
+    if signature.takes_any:
+        return "keywords"
+    raise ValueError("a dispatcher takes the tool's name and then its arguments")
+
+
+def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    import docstring_parser
+
+    parsed = docstring_parser.parse(inspect.getdoc(getattr(function, "func", function)) or "")
+    descriptions = {p.arg_name: " ".join((p.description or "").split()) for p in parsed.params}
+    return (parsed.description or "").strip(), descriptions

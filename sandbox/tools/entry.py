@@ -1,0 +1,53 @@
+"""How a tool's function is entered. This travels to the template, so it imports little."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Entry:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.leading: tuple[object, ...] = ()  # a dispatcher's tool name, a built-in's setup
+        self.passes = "keywords"  # or all the arguments as one "dict", or as JSON "text"
+        self.info_parameter: str | None = None
+        self.types: dict[str, Any] = {}  # the parameters whose type is not plain JSON
+        self.preload: tuple[str, ...] = ()
+        self._converters: dict[str, Callable[[Any], Any]] = {}
+
+    def prepare(self) -> None:
+        """Do the work that every call would otherwise repeat."""
+        for module in self.preload:
+            __import__(module)
+        if self.info_parameter:
+            __import__("sandbox.calls")
+        if self.types:
+            from pydantic import TypeAdapter
+
+            self._converters = {n: TypeAdapter(t).validate_python for n, t in self.types.items()}
+
+    def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
+        keywords = {}
+        if self.info_parameter:
+            from sandbox.calls import CallInfo
+
+            keywords[self.info_parameter] = CallInfo(*info)
+        if self.passes != "keywords":
+            whole = arguments if self.passes == "dict" else json.dumps(arguments)
+            return self.function(*self.leading, whole, **keywords)
+        for name, convert in self._converters.items():
+            if arguments.get(name) is not None:
+                arguments[name] = convert(arguments[name])
+        return self.function(*self.leading, **arguments, **keywords)
+
+
+def decorated(module: str, name: str) -> Any:
+    """The function behind `@tool`, which took over its name in the module."""
+    __import__(module)
+    return getattr(sys.modules[module], name).function

@@ -1,0 +1,145 @@
+"""Reads a function's parameters: for a schema, and against one that the user wrote."""
+
+import inspect
+import json
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from sandbox.calls import CallInfo, Json, JsonObject
+from sandbox.text import did_you_mean
+from sandbox.tools.validation import admits_more
+
+Parameter = inspect.Parameter
+EMPTY = Parameter.empty
+
+_FITTING_TYPES: dict[object, set[str]] = {
+    str: {"string"},
+    bool: {"boolean"},
+    int: {"integer", "number"},
+    float: {"integer", "number"},
+    list: {"array"},
+    dict: {"object"},
+}
+
+
+class Signature:
+    """The parameters that a model fills in. Problems are raised as ValueError."""
+
+    def __init__(self, function: Callable[..., Any], skip: int = 0) -> None:
+        try:
+            parameters = list(inspect.signature(function, eval_str=True).parameters.values())
+        except NameError as error:
+            raise ValueError(f"a type hint cannot be resolved: {error}") from None
+        self.info_parameter = next((p.name for p in parameters if _is_info(p.annotation)), None)
+        self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.parameters = {
+            p.name: p
+            for p in parameters[skip:]
+            if p.name != self.info_parameter and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        }
+
+    def schema(self, descriptions: Mapping[str, str]) -> JsonObject:
+        from pydantic import PydanticUserError, TypeAdapter
+        from pydantic.json_schema import GenerateJsonSchema
+
+        class Untitled(GenerateJsonSchema):
+            ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+            def field_title_should_be_set(self, schema: object) -> bool:
+                return False
+
+        def shape() -> None: ...
+
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in self.parameters.values()]
+        shape.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        shape.__annotations__ = {
+            p.name: p.annotation for p in parameters if p.annotation is not EMPTY
+        }
+        try:
+            schema = TypeAdapter(shape).json_schema(schema_generator=Untitled)
+        except PydanticUserError as error:
+            raise ValueError(f"a type hint has no JSON form: {error.message[:120]}") from None
+        for name, part in schema["properties"].items():
+            part.pop("title", None)
+            if name in descriptions:
+                part.setdefault("description", descriptions[name])
+        return schema
+
+    def check(self, schema: JsonObject) -> None:
+        """Make sure that whatever passes the schema can be handed to the function."""
+        properties = schema.get("properties", {})
+        if self.info_parameter in properties:
+            raise ValueError(f"{self.info_parameter!r} is a CallInfo: take it out of the schema")
+        if admits_more(schema) and not self.takes_any:
+            raise ValueError("the schema admits extra arguments, but the function has no **kwargs")
+        for name in properties:
+            if name not in self.parameters and not self.takes_any:
+                raise ValueError(
+                    f"the schema has {name!r}, which the function does not take."
+                    + did_you_mean(name, self.parameters)
+                )
+        is_flat = not {"$ref", "allOf", "anyOf", "oneOf"} & schema.keys()
+        for name, parameter in self.parameters.items():
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                raise ValueError(f"{name!r} is positional-only, but arguments are passed by name")
+            if is_flat:
+                _check(parameter, properties.get(name), name in schema.get("required", ()))
+
+    def defaults(self, schema: JsonObject) -> JsonObject:
+        return {
+            name: default
+            for name in schema.get("properties", {})
+            if name in self.parameters
+            for default in _json_default(self.parameters[name])
+        }
+
+    def rich_types(self) -> dict[str, Any]:
+        return {n: p.annotation for n, p in self.parameters.items() if not _is_json(p.annotation)}
+
+
+def _check(parameter: Parameter, part: Json, required: bool) -> None:
+    name = parameter.name
+    if part is None and parameter.default is EMPTY:
+        raise ValueError(f"the function needs {name!r}, which the schema lacks")
+    if not isinstance(part, dict):
+        return
+    if parameter.default is EMPTY and not required and "default" not in part:
+        raise ValueError(f"the function needs {name!r}: list it as required, or give it a default")
+    fitting = _FITTING_TYPES.get(get_origin(parameter.annotation) or parameter.annotation)
+    if fitting and isinstance(part.get("type"), str) and part["type"] not in fitting:
+        hint = inspect.formatannotation(parameter.annotation)
+        raise ValueError(f"{name!r} is {part['type']} in the schema, but {hint} in the function")
+    for default in _json_default(parameter):
+        if default is not None and part.get("default", default) != default:
+            raise ValueError(
+                f"{name!r} defaults to {part['default']!r} in the schema, "
+                f"but to {default!r} in the function"
+            )
+
+
+def _json_default(parameter: Parameter) -> list[Json]:
+    """The default as JSON in a list of one, or an empty list."""
+    try:
+        return [json.loads(json.dumps(parameter.default, allow_nan=False))]
+    except (TypeError, ValueError):
+        return []
+
+
+def _is_info(annotation: object) -> bool:
+    return annotation is CallInfo or CallInfo in get_args(annotation)
+
+
+def _is_json(annotation: object) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _is_json(arguments[0])
+    if origin is Literal:
+        return all(_is_json(type(value)) for value in arguments)
+    if origin is dict and arguments and arguments[0] not in (str, Any):
+        return False
+    if origin in (list, dict, Union, types.UnionType):
+        return all(map(_is_json, arguments))
+    plain = (EMPTY, Any, object, None, types.NoneType, *_FITTING_TYPES)
+    return annotation in plain or typing.is_typeddict(annotation)

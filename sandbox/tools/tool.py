@@ -1,0 +1,76 @@
+"""A function that a model may call. Workers import this, so the heavy parts load late."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from sandbox.errors import ToolError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Tool(Generic[P, R]):
+    """Whatever is left out comes from the function's name, type hints and docstring."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        schema: Mapping[str, Any] | None = None,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        self.function = function
+        self.schema = schema
+        self.name: str = name or getattr(function, "__name__", repr(function))
+        self.description = description
+        self.dispatches = False  # the function serves many tools, and takes the name first
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function directly, with no gate."""
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    @staticmethod
+    def from_openai(
+        definitions: Iterable[Mapping[str, Any]],
+        functions: Mapping[str, Callable[..., Any]] | Callable[..., Any],
+    ) -> list[Tool[..., Any]]:
+        """Tools from a `tools=` list, with a dict of functions or one `f(name, arguments)`."""
+        tools = []
+        for entry in definitions:
+            definition = entry.get("function", entry)
+            name = definition.get("name")
+            if not name:
+                raise ToolError(f"This tool definition has no name: {str(entry)[:200]}")
+            function = functions.get(name) if isinstance(functions, Mapping) else functions
+            if function is None:
+                raise ToolError(f"Tool {name!r} has a definition but no function.")
+            schema = definition.get("parameters") or {"type": "object", "properties": {}}
+            made = Tool(function, schema, name=name, description=definition.get("description"))
+            made.dispatches = not isinstance(functions, Mapping)
+            tools.append(made)
+        return tools
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+) -> Any:
+    """Make a tool of a function. Its schema comes from the type hints and the docstring."""
+    make = partial(Tool, name=name, description=description)
+    return make if function is None else make(function)
