@@ -1,7 +1,7 @@
 """`isolation: process`: a spawned process for each call, on any system, with no wall."""
 
 import os
-import pickle  # nosec B403: only written here
+import pickle  # nosec B403  # only written here
 import queue
 import signal
 import subprocess  # nosec B404
@@ -53,7 +53,7 @@ class ProcessRunner:
 class _Process:
     def __init__(self, grants: Grants, message: bytes) -> None:
         self._limits = grants.limits
-        self._popen = subprocess.Popen(  # nosec B603: our own interpreter
+        self._popen = subprocess.Popen(  # nosec B603  # our own interpreter
             job.command("spawned"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

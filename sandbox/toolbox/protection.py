@@ -40,7 +40,7 @@ class Protection:
     @cached_property
     def _guarded(self) -> list[tuple[str, list[str]]]:
         code = (*self._policy.imports, *sources.loaded_modules().values())
-        named = [
+        named: list[tuple[str, str | Path]] = [
             ("the policy", self._policy.path),
             ("the interpreter", sys.executable),
             *(("the code in", path) for path in code),

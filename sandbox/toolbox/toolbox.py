@@ -148,7 +148,7 @@ class Toolbox:
 
     def _code(self, entry: ToolPolicy, way_in: Entry, grants: Grants) -> Code:
         if entry.use not in self._own:
-            import pickle  # nosec B403: only written here
+            import pickle  # nosec B403  # only written here
 
             return Code(pickle.dumps(way_in), self._libraries)
         from sandbox.tools.packing import pack

@@ -50,10 +50,9 @@ class Signature:
             def field_title_should_be_set(self, schema: object) -> bool:
                 return False
 
-        def shape() -> None: ...
-
+        shape: Any = lambda: None  # noqa: E731 - pydantic reads only its signature
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in self.parameters.values()]
-        shape.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        shape.__signature__ = inspect.Signature(parameters)
         shape.__annotations__ = {
             p.name: p.annotation for p in parameters if p.annotation is not EMPTY
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-import pickle  # nosec B403: pickles only ever travel from the host to here
+import pickle  # nosec B403  # pickles only ever travel from the host to here
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 
@@ -55,7 +55,7 @@ class _ProjectFinder:
 
 
 def read_message(stream: Any) -> Any:
-    return pickle.load(stream)  # nosec B301: from the host
+    return pickle.load(stream)  # nosec B301  # from the host
 
 
 def silence_descriptors() -> None:
@@ -79,7 +79,7 @@ def load(setup: dict[str, Any]) -> Any:
     move_in(setup["scratch"], setup["workdir"])
     sys.path[:] = setup["path"]
     sys.meta_path.insert(0, _ProjectFinder(setup["modules"]))
-    entry = pickle.loads(setup["entry"])  # nosec B301: from the host
+    entry = pickle.loads(setup["entry"])  # nosec B301  # from the host
     entry.prepare()
     printed.text = ""
     return entry

@@ -79,7 +79,7 @@ def _plain(value: Any) -> object:
             return getattr(value, method)()
     if hasattr(value, "keys"):
         return dict(value)
-    if type(value).__str__ is object.__str__ and type(value).__repr__ is object.__repr__:
+    if str(value) == object.__repr__(value):
         raise TypeError(f"the tool returned a {type(value).__name__}, which has no JSON form")
     return str(value)
 

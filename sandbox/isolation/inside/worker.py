@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _REHEARSAL = b'[{"a": 1, "b": "text"}, ["call", "run", {}]]'
 
+own_channel = -1
+
 
 class Prepared:
     """All that a worker needs, worked out once in the template."""
@@ -33,6 +35,8 @@ class Prepared:
 def live(
     prepared: Prepared, control: _socket.socket, channel: int, ruleset: int, order: bytes
 ) -> NoReturn:
+    global own_channel
+    own_channel = channel
     try:
         try:
             memory, scratch = order.split(b" ", 1)

@@ -83,4 +83,5 @@ def _times(caller: Caller, address: int, found: os.stat_result) -> tuple[int, in
             return seconds * 10**9 + fraction * 1000
         return {_UTIME_NOW: now, _UTIME_OMIT: unchanged}.get(fraction, seconds * 10**9 + fraction)
 
-    return moment(*fields[:2], found.st_atime_ns), moment(*fields[2:], found.st_mtime_ns)
+    accessed = moment(fields[0], fields[1], found.st_atime_ns)
+    return accessed, moment(fields[2], fields[3], found.st_mtime_ns)

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-import pickle  # nosec B403: only written here
+import pickle  # nosec B403  # only written here
 import resource
 import select
 import socket
@@ -35,13 +35,13 @@ log = logging.getLogger(__name__)
 class Template:
     """Callers `take` and `finish` workers. All else happens on this template's own thread."""
 
-    def __init__(self, code: Code, grants: Grants) -> None:
+    def __init__(self, code: Code, grants: Grants, spare: int = SPARE_WORKERS) -> None:
         paths.refuse_second_names(grants.files)
         self.snapshot = paths.Snapshot(grants.files)
         self.inherited_memory = 0
         self.has_started = False
         self.problem: str | None = None  # why it hands out no more workers
-        self._code, self._grants = code, grants
+        self._code, self._grants, self._spare = code, grants, spare
         self._changed = threading.Condition()
         self._ready: deque[Worker] = deque()
         self._busy: set[Worker] = set()
@@ -121,7 +121,7 @@ class Template:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         resources.enter_context(self._control).setblocking(True)
         with theirs, self._slots.template_ruleset() as ruleset:
-            process = subprocess.Popen(  # nosec B603: our own interpreter
+            process = subprocess.Popen(  # nosec B603  # our own interpreter
                 [*job.command("template"), str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
@@ -186,7 +186,7 @@ class Template:
             self._fork()
 
     def _is_short_of_workers(self) -> bool:
-        return len(self._ready) + len(self._forking) < max(SPARE_WORKERS, min(self._waiting, 8))
+        return len(self._ready) + len(self._forking) < max(self._spare, min(self._waiting, 8))
 
     def _read_message(self) -> None:
         message, descriptors, *_ = socket.recv_fds(self._control, 8192, 1, socket.MSG_CMSG_CLOEXEC)

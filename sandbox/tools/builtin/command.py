@@ -113,7 +113,7 @@ def _run_anywhere(
 
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:
-            code = subprocess.call(  # nosec B603: a list that the policy has judged
+            code = subprocess.call(  # nosec B603  # a list that the policy has judged
                 [program, *argv[1:]], stdout=out, stderr=err, timeout=timeout
             )
         except subprocess.TimeoutExpired:

@@ -45,7 +45,7 @@ def run_python(setup: Setup, code: str) -> dict[str, Any]:
     try:
         with redirect_stdout(output), redirect_stderr(output):
             program, names = _compile(code, setup.options)
-            exec(program, names)  # nosec B102: running the model's code is this tool's job
+            exec(program, names)  # nosec B102  # running the model's code is this tool's job
             value = _plain(names.get(_VALUE))
     except MemoryError:
         raise LimitReached("memory") from None

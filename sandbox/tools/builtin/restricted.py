@@ -6,8 +6,8 @@ from collections.abc import Collection
 from types import CodeType, ModuleType
 from typing import Any
 
-from RestrictedPython import RestrictingNodeTransformer, safe_builtins
-from RestrictedPython.transformer import INSPECT_ATTRIBUTES
+from RestrictedPython.Guards import safe_builtins
+from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTransformer
 
 MODULES = """
     __future__ abc base64 bisect calendar cmath collections copy csv dataclasses datetime decimal
