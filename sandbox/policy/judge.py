@@ -29,6 +29,10 @@ class Judge:
         self.policy = policy
         self.facts = {name: facts[name] for name in policy.tools if name in facts}
         self.traits = derive_traits(policy.tools, self.facts)
+        self._trusts_results = any(
+            traits.labels["returns"] not in ("neutral", "untrusted")
+            for traits in self.traits.values()
+        )
         for name, known in self.facts.items():
             _check_argument_names(policy, policy.tools[name], known)
 
@@ -38,7 +42,7 @@ class Judge:
     def memory(
         self, context: Mapping[str, Json], read_events: Callable[[int], Iterable[Event]]
     ) -> Memory:
-        return Memory(context, read_events)
+        return Memory(self._trusts_results, context, read_events)
 
     def decide(self, call: Call, context: Mapping[str, Json], memory: Memory) -> Decision:
         if call.tool not in self.facts:

@@ -1,26 +1,132 @@
-"""What a run has read, rebuilt from its events."""
+"""What a run has read and who wrote it. Built from the run's events, so it survives a resume."""
 
+import re
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from urllib.parse import unquote
 
-from sandbox.calls import Event, Json, Status
+from sandbox.calls import Call, Event, Json, Status
+from sandbox.policy.values import leaves, split, structured
+from sandbox.policy.vouchers import Source, Vouchers
+
+KEPT_TEXT = 2_000_000  # characters of untrusted text, kept only to say where a value was seen
 
 _DID_NOT_RUN = (Status.INVALID, Status.DENIED, Status.PENDING, Status.REJECTED)
+_SUBJECTS = ("path", "file_path", "file", "filename", "url")
+_LETTERS = re.compile(r"[^\W_]+")
+_HOST = re.compile(r"(?:@|://)([^\s/:?#@]+)")
 
 
 class Memory:
+    """Hold `lock`, call `catch_up`, and then ask."""
+
     def __init__(
-        self, context: Mapping[str, Json], read_events: Callable[[int], Iterable[Event]]
+        self,
+        trusts_results: bool,
+        context: Mapping[str, Json],
+        read_events: Callable[[int], Iterable[Event]],
     ) -> None:
         self.lock = threading.Lock()
         self.first_untrusted: str | None = None
+        self.first_private: str | None = None
+        self._trusts_results = trusts_results
+        self._context = context
         self._read_events = read_events
         self._position = 0
+        self._calls = 0
+        self._user = Vouchers()
+        self._results = Vouchers()
+        self._written: dict[str, int] = {}  # each word of the model's own, and its first position
+        self._untrusted: deque[tuple[str, str]] = deque()
+        self._untrusted_size = 0
 
     def catch_up(self) -> None:
+        for value in leaves(dict(self._context)):
+            self._user.add_field(value, Source(0))
+        self._context = {}
         for event in self._read_events(self._position):
-            label = event.labels.get("returns" if event.status is Status.OK else "otherwise")
-            ran = event.kind != "user" and event.status not in _DID_NOT_RUN
-            if ran and label not in ("trusted", "neutral") and not self.first_untrusted:
-                self.first_untrusted = event.call.tool if event.call else "outside text"
+            if event.kind == "user":
+                self._user.add_field(event.text.strip(), Source(event.position))
+                self._user.add_prose(event.text, Source(event.position))
+            elif event.call is None:
+                self._add_untrusted("text that the application added", event.text)
+            else:
+                self._calls += 1
+                if event.status not in _DID_NOT_RUN:
+                    self._add_call(event, event.call)
             self._position = event.position
+
+    def user_vouches(self, value: str) -> bool:
+        return any(self._user.sources(value))
+
+    def result_vouches(self, value: str) -> bool:
+        return any(not self._is_echo(value, source) for source in self._results.sources(value))
+
+    def seen_in(self, value: str) -> list[str]:
+        """The untrusted sources that hold `value`."""
+        return [source for source, text in self._untrusted if value in text]
+
+    def _add_call(self, event: Event, call: Call) -> None:
+        labels = event.labels
+        returns = labels.get("returns") if event.status is Status.OK else None
+        if self._trusts_results:
+            self._add_vouchers(event, call, returns)
+        if labels.get("private"):
+            self.first_private = self.first_private or self._describe(call)
+        trust = returns if isinstance(returns, str) else labels.get("otherwise", "untrusted")
+        if trust == "untrusted":
+            self._add_untrusted(self._describe(call), event.text)
+
+    def _add_vouchers(self, event: Event, call: Call, returns: Json) -> None:
+        if self.first_untrusted and event.labels.get("redacted"):
+            # The log lacks what the model wrote here, so any later result could be its echo.
+            self._trusts_results = False
+            return
+        asked_with: set[str] = set()
+        for value in leaves(call.arguments, with_keys=True):
+            words = _words(value)
+            asked_with |= words
+            if not (self.user_vouches(value) or self.result_vouches(value)):
+                self._written.update(dict.fromkeys(words.difference(self._written), event.position))
+        source = Source(event.position, frozenset(asked_with))
+        if returns == "trusted":
+            for value in leaves(structured(event.value)):
+                self._results.add_field(value, source)
+                self._results.add_prose(value, source)
+        elif isinstance(returns, list):
+            for value in leaves(split(structured(event.value), returns)[0]):
+                self._results.add_field(value, source)
+
+    def _is_echo(self, value: str, source: Source) -> bool:
+        """Whether a tool could have put `value`, or its host, together from the model's words."""
+
+        def written(word: str) -> bool:
+            return self._written.get(word, source.position + 1) <= source.position
+
+        if all(word in source.asked_with or written(word) for word in _words(value)):
+            return True
+        return any(
+            all(word in source.asked_with and written(word) for word in _words(host))
+            for host in _HOST.findall(value)
+        )
+
+    def _add_untrusted(self, source: str, text: str) -> None:
+        self.first_untrusted = self.first_untrusted or source
+        self._untrusted.append((source, text))
+        self._untrusted_size += len(source) + len(text)
+        while self._untrusted_size > KEPT_TEXT and len(self._untrusted) > 1:
+            self._untrusted_size -= sum(map(len, self._untrusted.popleft()))
+
+    def _describe(self, call: Call) -> str:
+        for name in _SUBJECTS:
+            subject = call.arguments.get(name)
+            # The model chose it, so it must not be able to pass for a sentence of ours.
+            if isinstance(subject, str) and len(subject) <= 200:
+                shown = subject if re.fullmatch(r"[\w./:-]{2,}", subject) else repr(subject)
+                return f"{shown}, read in call {self._calls}"
+        return f"the result of {call.tool}, read in call {self._calls}"
+
+
+def _words(text: str) -> set[str]:
+    return set(_LETTERS.findall(unquote(text).casefold()))

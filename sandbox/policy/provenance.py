@@ -1,13 +1,83 @@
-"""Why a call with effects may be the work of injected text."""
+"""Why a call with effects may be the work of injected text, in words for the person asked."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
 
 from sandbox.calls import Call
+from sandbox.policy.addresses import mailbox
+from sandbox.policy.links import links
 from sandbox.policy.memory import Memory
 from sandbox.policy.model import ToolPolicy
+from sandbox.policy.values import leaves, split
+
+MAX_DOUBTS = 5
+MAX_VALUE = 4096  # characters: nothing longer is a destination or link that someone vouched for
 
 
 def doubts(tool: ToolPolicy, call: Call, memory: Memory) -> tuple[str, ...]:
+    """Empty when the call may go ahead."""
     with memory.lock:
         memory.catch_up()
         if memory.first_untrusted is None:
             return ()
-        return (f"This run has read untrusted text, from {memory.first_untrusted}.",)
+        found = tuple(islice(_doubts(tool, call, memory), MAX_DOUBTS + 1))
+    return found if len(found) <= MAX_DOUBTS else (*found[:-1], "There is more of this kind.")
+
+
+def _doubts(tool: ToolPolicy, call: Call, memory: Memory) -> Iterator[str]:
+    read = f"This run has read untrusted text ({memory.first_untrusted})"
+    if not tool.destinations:
+        yield f"{read}, which may have asked for this call."
+        return
+    if memory.first_private:
+        yield f"{read} and private data ({memory.first_private}), which this call could pass on."
+    has_destination = False
+    for name, argument in call.arguments.items():
+        named, rest = split({name: argument}, tool.destinations)
+        destinations = dict.fromkeys(leaves(named, with_keys=True))
+        has_destination |= bool(destinations)
+        for destination in destinations:
+            yield from _unvouched(tool, memory, name, "destination", destination)
+        for link in dict.fromkeys(k for text in leaves(rest, with_keys=True) for k in links(text)):
+            yield from _unvouched(tool, memory, name, "link", link)
+    if not has_destination:
+        yield f"{read}, and this call names no destination that could be checked."
+
+
+def _unvouched(
+    tool: ToolPolicy, memory: Memory, argument: str, kind: str, written: str
+) -> Iterator[str]:
+    for value in _addresses(written) if kind == "destination" else [written]:
+        checkable = len(value) <= MAX_VALUE
+        if checkable and memory.user_vouches(value):
+            continue
+        in_result = checkable and memory.result_vouches(value)
+        if in_result and not tool.irreversible:
+            continue
+        shown = repr(value[:200]) + ("..." if len(value) > 200 else "")
+        subject = f"A {kind}" if argument in tool.sensitive else f"The {kind} {shown}"
+        subject += f" in {argument[:80]!r}"
+        if in_result:
+            yield f"{subject} comes from a tool, not from you, and {tool.name} cannot be undone."
+        elif sources := memory.seen_in(value[:200]):
+            yield f"{subject} appears {_places(sources)}, and not in anything you wrote."
+        else:
+            yield (
+                f"{subject} is not in anything you wrote, and this run has read "
+                f"untrusted text ({memory.first_untrusted})."
+            )
+
+
+def _addresses(value: str) -> list[str]:
+    """Each address of `ann@example.com, Bob <bob@example.com>`. Anything else is one value."""
+    try:
+        return [mailbox(part) for part in re.split("[,;]", value)]
+    except ValueError:
+        return [value]
+
+
+def _places(sources: list[str]) -> str:
+    if len(sources) == 1:
+        return f"only in {sources[0]}"
+    return f"only in untrusted text, first in {sources[0]}"

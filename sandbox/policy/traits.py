@@ -16,7 +16,7 @@ _BUILT_IN = {
     "write_file": (True, False),
     "delete_file": (True, False),
 }
-_RUN_ANYTHING = ("run_python", "run_command")
+RUN_ANYTHING = ("run_python", "run_command")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +45,8 @@ def derive_traits(
         labels["otherwise"] = "untrusted" if returns == "untrusted" else derived
         if tool.private:
             labels["private"] = True
+        if tool.sensitive:
+            labels["redacted"] = True
         traits[name] = Traits(effects, labels, overruled_by)
     return traits
 
@@ -64,7 +66,7 @@ def _abilities(tool: ToolPolicy, facts: ToolFacts) -> tuple[bool, bool]:
 def _find_writer(name: str, reader: ToolFacts, writers: Mapping[str, ToolFacts]) -> str | None:
     readable = reader.grants.files.read + reader.grants.files.write
     for other, writer in writers.items():
-        if writer.isolation != "kernel" and writer.builtin in _RUN_ANYTHING:
+        if writer.isolation != "kernel" and writer.builtin in RUN_ANYTHING:
             return other
         if any(inside(a, b) or inside(b, a) for a in readable for b in writer.grants.files.write):
             return other

@@ -1,0 +1,100 @@
+"""Things in a valid policy that are probably not what its author meant."""
+
+import re
+from collections.abc import Iterator
+
+from sandbox.calls import Verdict
+from sandbox.policy.document import Where
+from sandbox.policy.judge import Judge
+from sandbox.policy.model import ToolFacts, ToolPolicy
+from sandbox.policy.traits import RUN_ANYTHING, Traits
+
+_HOST = "host(args.{})"
+# The words that mark an argument, in its name or format, and the helper that parses it.
+_PARSED_BY = {
+    _HOST: "url uri link endpoint host website",
+    "domain(args.{})": "to cc bcc email address recipient sender participant",
+    "within(args.{}, FOLDER)": "path file filename filepath folder dir directory cwd",
+}
+
+Warnings = Iterator[tuple[Where, str]]
+
+
+def warnings(judge: Judge) -> list[str]:
+    document = judge.policy.document
+    found: list[tuple[Where, str]] = []
+    for name, facts in judge.facts.items():
+        tool = judge.policy.tools[name]
+        found += _on_descriptions(tool, facts)
+        found += _on_rules(tool, facts)
+        found += _on_provenance(tool, facts, judge.traits[name])
+    found.sort(key=lambda warning: document.line(warning[0]))
+    return [document.locate(where, message) for where, message in found]
+
+
+def _on_descriptions(tool: ToolPolicy, facts: ToolFacts) -> Warnings:
+    if not (tool.description or facts.description).strip():
+        advice = "The model must guess what it does: add a docstring, or `description:`."
+        yield tool.where, f"{tool.name} has no description. {advice}"
+    properties = facts.schema.get("properties", {})
+    bare = [k for k, v in properties.items() if isinstance(v, dict) and "description" not in v]
+    if bare and not facts.builtin and not tool.server:
+        advice = "Describe each under 'Args:' in the docstring, or in the schema."
+        yield tool.where, f"{tool.name} has no description for {', '.join(bare)}. {advice}"
+
+
+def _on_rules(tool: ToolPolicy, facts: ToolFacts) -> Warnings:
+    if {tool.default, *(rule.record.verdict for rule in tool.rules)} == {Verdict.DENY}:
+        yield tool.where, f"every call to {tool.name} is denied. Add `default: allow` or `ask`."
+    for rule in tool.rules:
+        parts = rule.condition.outline
+        for name in sorted(parts.arguments):
+            schema = facts.schema.get("properties", {}).get(name)
+            schema = schema if isinstance(schema, dict) else {}
+            if name in parts.matched_as_text and (helper := _helper(name, schema)):
+                advice = f"Use {helper.format(name)}, which parses it."
+                yield rule.where, f"matching args.{name} as text is easy to get round. {advice}"
+            certain = name in facts.schema.get("required", ()) or "default" in schema
+            if not certain and name not in parts.guarded and not parts.reads_all:
+                advice = f"Start the condition with `has(args.{name}) &&`."
+                yield rule.where, f"a call that leaves out {name!r} may be denied. {advice}"
+
+
+def _helper(name: str, schema: dict[str, object]) -> str | None:
+    words = re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", f"{name} {schema.get('format', '')}")
+    for word in reversed([word.lower() for word in words]):
+        for helper, marks in _PARSED_BY.items():
+            if {word, word.removesuffix("s"), word.removesuffix("es")} & set(marks.split()):
+                return helper
+    return None
+
+
+def _on_provenance(tool: ToolPolicy, facts: ToolFacts, traits: Traits) -> Warnings:
+    if tool.effects is False and (open_to := _open_network(facts)):
+        yield (
+            (*tool.where, "effects"),
+            f"{tool.name} says `effects: false`, but can reach {open_to}. A request can carry "
+            "data out, and no one would be asked. List fixed hosts, or use `destinations`.",
+        )
+    if traits.overruled_by:
+        yield (
+            (*tool.where, "returns"),
+            f"the results of {tool.name} stay untrusted, because {traits.overruled_by} can write "
+            "what it reads. Give the two separate grants.",
+        )
+    if tool.after_untrusted is Verdict.ALLOW and (tool.destinations or tool.irreversible):
+        yield (
+            (*tool.where, "after_untrusted"),
+            "`after_untrusted: allow` turns off `destinations` and `irreversible`. Keep one.",
+        )
+
+
+def _open_network(facts: ToolFacts) -> str | None:
+    """The places to which the model, and not the tool's code, decides what is sent."""
+    network = facts.grants.network
+    chooses = facts.builtin in ("http_request", *RUN_ANYTHING) or any(
+        _helper(name, {}) == _HOST for name in facts.schema.get("properties", {})
+    )
+    if facts.isolation != "kernel" and facts.builtin != "http_request" and (chooses or network):
+        return "any host, since it is not confined"
+    return ", ".join(str(d) for d in network if chooses or d.host.startswith("*")) or None
