@@ -27,11 +27,11 @@ def doubts(tool: ToolPolicy, call: Call, memory: Memory) -> tuple[str, ...]:
 
 def _doubts(tool: ToolPolicy, call: Call, memory: Memory) -> Iterator[str]:
     read = f"This run has read untrusted text ({memory.first_untrusted})"
+    if memory.first_private:
+        yield f"{read} and private data ({memory.first_private}), which this call could pass on."
     if not tool.destinations:
         yield f"{read}, which may have asked for this call."
         return
-    if memory.first_private:
-        yield f"{read} and private data ({memory.first_private}), which this call could pass on."
     has_destination = False
     for name, argument in call.arguments.items():
         named, rest = split({name: argument}, tool.destinations)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sandbox.calls import JsonObject
+from sandbox.calls import JsonObject, Verdict
 from sandbox.grants import Destination, inside
 from sandbox.policy.model import ToolFacts, ToolPolicy
 
@@ -49,6 +49,21 @@ def derive_traits(
             labels["redacted"] = True
         traits[name] = Traits(effects, labels, overruled_by)
     return traits
+
+
+def describe(tool: ToolPolicy, traits: Traits) -> list[str]:
+    """What provenance makes of a tool, in lines for a person."""
+    returns = traits.labels["returns"]
+    if isinstance(returns, list):
+        returns = f"{traits.labels['otherwise']}, with trusted fields {', '.join(returns)}"
+    results = f"results: {returns}{'; private' if tool.private else ''}"
+    if not traits.effects:
+        return [results, "no effects"]
+    effects = f"effects after untrusted text: {tool.after_untrusted}"
+    if tool.destinations and tool.after_untrusted is not Verdict.ALLOW:
+        who = "the user or the context vouches" if tool.irreversible else "something vouches"
+        effects += f", unless {who} for {', '.join(tool.destinations)}"
+    return [results, effects]
 
 
 def _abilities(tool: ToolPolicy, facts: ToolFacts) -> tuple[bool, bool]:

@@ -1,0 +1,104 @@
+"""Decides the calls in a log again, each with what its run had read by then."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from sandbox.calls import Call, Event, JsonObject, Status
+from sandbox.errors import InvalidArguments
+from sandbox.policy import Judge, Memory
+from sandbox.policy.rehearsal import Validate
+from sandbox.store import runs
+from sandbox.store.database import Sql
+from sandbox.store.records import Record, select
+from sandbox.store.redaction import REDACTED
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    run: str
+    call: str
+    tool: str
+    arguments: JsonObject
+    was: str
+    now: str
+    why: tuple[str, ...]
+
+    def shown_arguments(self) -> str:
+        text = json.dumps(self.arguments, ensure_ascii=False)
+        return text if len(text) <= 300 else text[:300] + "..."
+
+
+class Replay:
+    def __init__(self, judge: Judge, validate: Validate, sql: Sql) -> None:
+        self.compared = self.changed = self.skipped = 0
+        self._judge = judge
+        self._validate = validate
+        self._sql = sql
+
+    def changes(self, run_id: str | None) -> Iterator[Change]:
+        for opening in [runs.opening(self._sql, run_id)] if run_id else self._openings():
+            yield from self._changes_in(opening)
+
+    def _openings(self) -> Iterator[Record]:
+        after = 0
+        while page := select(self._sql, "kind = 'run' AND seq > ? ORDER BY seq LIMIT 200", after):
+            yield from page
+            after = page[-1].seq
+
+    def _changes_in(self, opening: Record) -> Iterator[Change]:
+        context = opening.body["context"]
+        events = map(self._relabelled, runs.events(self._sql, opening.run_id))
+        upcoming = next(events, None)
+        due: deque[Event] = deque()
+        memory = self._judge.memory(context, lambda _: [due.popleft() for _ in range(len(due))])
+        decided: set[str] = set()  # an approved call is decided a second time
+        for record in runs.records(self._sql, opening.run_id):
+            while upcoming is not None and upcoming.position < record.seq:
+                due.append(upcoming)
+                memory.catch_up()
+                upcoming = next(events, None)
+            was = _verdict(record)
+            if was is None or record.call_id in decided:
+                continue
+            decided.add(record.call_id)
+            arguments = record.body.get("arguments")
+            if arguments is None or REDACTED in arguments.values():
+                self.skipped += 1
+                continue
+            self.compared += 1
+            now, why = self._decide(record, context, memory)
+            if now != was:
+                self.changed += 1
+                yield Change(record.run_id, record.call_id, record.tool, arguments, was, now, why)
+
+    def _decide(
+        self, record: Record, context: JsonObject, memory: Memory
+    ) -> tuple[str, tuple[str, ...]]:
+        arguments = record.body["arguments"]
+        try:
+            if record.tool in self._judge.facts:
+                arguments = self._validate(record.tool, arguments)
+        except InvalidArguments as error:
+            return "invalid", (str(error),)
+        call = Call(record.call_id, record.run_id, record.tool, arguments)
+        decision = self._judge.decide(call, context, memory)
+        return str(decision.verdict), decision.why
+
+    def _relabelled(self, event: Event) -> Event:
+        """A result as the new policy would have believed it."""
+        if event.call is None or event.call.tool not in self._judge.traits:
+            return event
+        labels = self._judge.traits[event.call.tool].labels
+        return replace(event, labels=labels | {"redacted": event.labels.get("redacted")})
+
+
+def _verdict(record: Record) -> str | None:
+    """None for a record that is no decision of the policy's, such as a held call."""
+    if record.kind != "decision":
+        return None
+    if record.status == Status.INVALID:
+        return "invalid"
+    is_unlisted = record.status == Status.DENIED and "definition" not in record.body
+    return "deny" if is_unlisted else record.body.get("verdict")
