@@ -1,0 +1,172 @@
+"""Listing and answering requests. Needs a store, and no policy."""
+
+import getpass
+import json
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from sandbox.approvals import allowances
+from sandbox.approvals.binding import Stored, binding, unpack
+from sandbox.approvals.values import Allowance, Answer, ApprovalRequest
+from sandbox.calls import Json, JsonObject, Status
+from sandbox.errors import ApprovalError, InvalidArguments
+from sandbox.store import Store, calls, runs
+from sandbox.store.records import APPROVED, now, to_json
+from sandbox.store.redaction import Redaction
+from sandbox.text import one_line
+
+MAX_REASON = 10_000  # characters
+
+log = logging.getLogger("sandbox.approvals")
+
+
+class Approvals:
+    """With `context`, only runs whose context has all of its entries exist for this object."""
+
+    def __init__(
+        self,
+        store: Store,
+        context: Mapping[str, Json] | None = None,
+        scrub: Callable[[str], str] = str,
+    ) -> None:
+        self._store = store
+        self._sql = store.database.read
+        self._context = dict(context or {})
+        self._scrub = scrub
+
+    def get(self, call_id: str) -> ApprovalRequest:
+        """A request that waits for its answer, or for its run to act on the answer."""
+        return self._find(call_id).request
+
+    def answer(self, call_id: str, answer: Answer) -> ApprovalRequest:
+        """The first answer counts. Nothing runs until the call's run proceeds."""
+        stored = self._find(call_id)
+        request, row = stored.request, stored.row
+        if request.status != Status.PENDING:
+            raise self._closed(call_id)
+        if answer.action == "later":
+            return request
+        status, edited, body = self._read(answer, request)
+        body["binding"] = binding(row.private, edited)
+        try:
+            with self._store.write(durable=True) as writer:
+                calls.expect(writer.sql, row.call_id, row.seq)
+                if row.expires <= now():
+                    raise ApprovalError(f"The request {request.id} has expired.")
+                record = writer.append(
+                    "answer", row.run_id, body, row.call_id, request.tool, status
+                )
+                calls.answer_request(writer.sql, record, edited)
+                if answer.for_run:
+                    allowances.grant(writer, request, body["approver"])
+        except calls.Overtaken:
+            raise self._closed(call_id) from None
+        log.info("%s %s: %s by %s", request.id, request.tool, status, one_line(body["approver"]))
+        arguments = request.arguments if edited is None else json.loads(edited)
+        return replace(request, status=status, arguments=arguments)
+
+    def approve(
+        self, call_id: str, *, by: str | None = None, for_run: bool = False
+    ) -> ApprovalRequest:
+        return self.answer(call_id, Answer.approve(for_run=for_run, by=by))
+
+    def reject(self, call_id: str, reason: str = "", *, by: str | None = None) -> ApprovalRequest:
+        return self.answer(call_id, Answer.reject(reason, by=by))
+
+    def edit(
+        self, call_id: str, arguments: Mapping[str, Json] | str, *, by: str | None = None
+    ) -> ApprovalRequest:
+        return self.answer(call_id, Answer.edit(arguments, by=by))
+
+    def allowances(self, run_id: str | None = None) -> list[Allowance]:
+        records = allowances.in_force(self._sql, run_id and one_line(run_id)).values()
+        return [allowances.from_record(record) for record in records if self._sees(record.run_id)]
+
+    def revoke(self, allowance_id: str, *, by: str | None = None) -> Allowance:
+        for allowance in self.allowances():
+            if allowance.id == allowance_id:
+                with self._store.write(durable=True) as writer:
+                    allowances.revoke(writer, allowance, self._name(by))
+                return allowance
+        raise ApprovalError(f"No allowance {allowance_id[:80]!r} is in force.")
+
+    def count(self) -> int:
+        """How many requests wait for an answer."""
+        condition, values = self._waiting(None)
+        return int(self._sql(f"SELECT count(*) FROM requests WHERE {condition}", values)[0][0])  # nosec B608
+
+    def list(self, run_id: str | None = None, *, limit: int | None = None) -> list[ApprovalRequest]:
+        """The requests that wait for an answer, oldest first."""
+        calls.settle(self._store)
+        condition, values = self._waiting(run_id)
+        found = []
+        for row in calls.requests(self._sql, condition, *values, limit=limit):
+            try:
+                if self._sees(row.run_id):
+                    found.append(unpack(self._store, row).request)
+            except ApprovalError as error:
+                log.error("%s", error)
+        return found
+
+    def _waiting(self, run_id: str | None) -> tuple[str, tuple[object, ...]]:
+        within, pairs = runs.within(self._context)
+        condition, values = f"status = 'pending' AND expires > ? AND {within}", (now(), *pairs)
+        if run_id is None:
+            return condition, values
+        return f"{condition} AND run_id = ?", (*values, one_line(run_id))
+
+    def _read(self, answer: Answer, request: ApprovalRequest) -> tuple[str, str | None, JsonObject]:
+        """The call's new status, its new arguments if any, and the answer's record."""
+        body = {"approver": self._name(answer.by), "action": answer.action}
+        if answer.for_run and (answer.action != "approve" or request.scope is None):
+            raise ApprovalError(f"Calls such as {request.id} can only be approved one by one.")
+        if answer.action == "approve":
+            return APPROVED, None, body
+        if answer.action == "edit":
+            return APPROVED, to_json(_parse(answer.arguments)), body
+        if not isinstance(answer.reason, str) or len(answer.reason) > MAX_REASON:
+            raise ApprovalError(f"A reason is text of at most {MAX_REASON:,} characters.")
+        reason = Redaction(request.sensitive, request.arguments).text(self._scrub(answer.reason))
+        content = "The approver rejected this call, so it did not run."
+        body["content"] = f"{content} Reason: {reason}" if reason else content
+        return Status.REJECTED.value, None, {**body, "reason": reason}
+
+    def _name(self, by: str | None) -> str:
+        if by:
+            return self._scrub(str(by))[:200]
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            return getpass.getuser()
+        return "unnamed user"
+
+    def _find(self, call_id: str) -> Stored:
+        calls.settle(self._store)
+        for row in calls.requests(self._sql, "call_id = ?", one_line(call_id)):
+            if self._sees(row.run_id):
+                return unpack(self._store, row)
+        raise self._closed(call_id)
+
+    def _closed(self, call_id: str) -> ApprovalError:
+        records = calls.history(self._sql, one_line(call_id))
+        for record in records if records and self._sees(records[0].run_id) else ():
+            if record.kind == "answer":
+                by = record.body["approver"]
+                return ApprovalError(f"The request {call_id} was already {record.status} by {by}.")
+            if record.body.get("expired"):
+                return ApprovalError(f"The request {call_id} has expired.")
+        return ApprovalError(f"There is no request {call_id[:80]!r}. See `sandbox approvals list`.")
+
+    def _sees(self, run_id: str) -> bool:
+        return runs.has(self._sql, run_id, self._context)
+
+
+def _parse(arguments: object) -> JsonObject:
+    from sandbox.tools.arguments import parse
+
+    try:
+        if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
+            raise InvalidArguments("There are none.")
+        return parse(arguments)
+    except InvalidArguments as error:
+        raise ApprovalError(f"The edited arguments cannot be used. {error}") from None

@@ -1,0 +1,110 @@
+"""Finds calls by their latest records, in time that does not grow with the log."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from sandbox.calls import Json, Status
+from sandbox.errors import AuditError
+from sandbox.store import runs
+from sandbox.store.database import Sql
+from sandbox.store.records import APPROVED, RUNNING, STATUSES, as_moment
+from sandbox.store.schema import HAS_STATUS
+from sandbox.text import did_you_mean, one_line
+
+# No index holds text, so one page looks through this many records, and says where it stopped.
+TEXT_WINDOW = 2_000
+
+_IS_LATEST = "seq = (SELECT max(seq) FROM records later WHERE later.call_id = records.call_id)"
+_HAS_TEXT = (
+    "EXISTS (SELECT 1 FROM records part WHERE part.call_id = records.call_id"
+    " AND lower(part.call_id || ' ' || part.tool || ' ' || part.body) LIKE ? ESCAPE '!')"
+)
+_OPEN = {RUNNING: "running", Status.PENDING: "requests", APPROVED: "requests"}
+
+
+@dataclass(frozen=True)
+class Query:
+    """Times are those of a call's latest record. `since` is included, and `until` is not."""
+
+    run: str | None = None
+    tool: str | None = None
+    status: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    text: str | None = None  # anywhere in the call's records
+
+    def __post_init__(self) -> None:
+        if self.status and self.status not in STATUSES:
+            hint = did_you_mean(self.status, STATUSES) or f" Use one of {', '.join(STATUSES)}."
+            raise AuditError(f"There is no status {self.status[:40]!r}.{hint}")
+
+
+def last_seq(sql: Sql) -> int:
+    return int(sql("SELECT max(seq) FROM records")[0][0] or 0)
+
+
+def span(sql: Sql, query: Query) -> range:
+    """The numbers of the records within the query's times."""
+    end = last_seq(sql) + 1
+    return range(
+        _first_from(sql, query.since, end) if query.since else 1,
+        _first_from(sql, query.until, end) if query.until else end,
+    )
+
+
+def find(
+    sql: Sql, query: Query, context: Mapping[str, Json], within: range, limit: int, newest: bool
+) -> list[tuple[int, str]]:
+    """The newest or oldest matches: for each, its latest record's number and the call's id."""
+    conditions = ["seq >= ? AND seq < ?", _IS_LATEST]
+    values: list[object] = [within.start, within.stop]
+    if context:
+        condition, pairs = runs.within(context)
+        conditions.append(condition)
+        values += pairs
+    if query.text:
+        conditions.append(_HAS_TEXT)
+        values.append(_pattern(query.text))
+    found = []
+    for condition, more in _index_ranges(query):
+        where = " AND ".join([condition, *conditions])
+        order = "DESC" if newest else "ASC"
+        statement = f"SELECT seq, call_id FROM records WHERE {where} ORDER BY seq {order} LIMIT ?"  # nosec B608
+        found += sql(statement, (*more, *values, limit))
+    return sorted(found, reverse=newest)[:limit]
+
+
+def _index_ranges(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Conditions that each read one stretch of one index. `|| ''` keeps the others out of it."""
+    tool = (one_line(query.tool),) if query.tool else ()
+    unindexed_tool = " AND tool || '' = ?" if tool else ""
+    if query.run:
+        status = (str(query.status),) if query.status else ()
+        has_status = "status || '' = ?" if status else "status <> ''"
+        yield f"run_id = ? AND {has_status}{unindexed_tool}", (one_line(query.run), *status, *tool)
+    elif not query.status and not tool:
+        yield "status <> ''", ()
+    else:
+        for name in [str(query.status)] if query.status else STATUSES:
+            if name in _OPEN:
+                is_open = f"seq IN (SELECT seq FROM {_OPEN[name]})"  # nosec B608
+                yield f"{is_open} AND status || '' = ?{unindexed_tool}", (name, *tool)
+            else:
+                yield f"{HAS_STATUS} AND status = ?{' AND tool = ?' * len(tool)}", (name, *tool)
+
+
+def _first_from(sql: Sql, when: datetime, end: int) -> int:
+    """Times never fall along the log, so this is a binary search."""
+    moment, low = as_moment(when), 1
+    while low < end:
+        middle = (low + end) // 2
+        rows = sql("SELECT time FROM records WHERE seq >= ? ORDER BY seq LIMIT 1", (middle,))
+        low, end = (middle + 1, end) if rows and rows[0][0] < moment else (low, middle)
+    return low
+
+
+def _pattern(text: str) -> str:
+    stored = json.dumps(text)[1:-1].lower()
+    return "%" + "".join(f"!{c}" if c in "!%_" else c for c in stored) + "%"

@@ -1,0 +1,185 @@
+"""Verifies a store's log, while others write to it, in flat memory."""
+
+import json
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from sandbox.audit.chain import Broken, Chain
+from sandbox.audit.search import last_seq
+from sandbox.calls import JsonObject, Status
+from sandbox.errors import AuditError, StoreError
+from sandbox.store import Store
+from sandbox.store.database import Sql
+from sandbox.store.keys import Checkpoint, read_head, staged
+from sandbox.store.records import APPROVED, RUNNING, Record, pages, to_json
+
+Progress = Callable[[int, int], object]  # how much is done, of how much
+
+_OPEN = (RUNNING, Status.PENDING.value, APPROVED)
+_LOWEST = -(2**63)
+
+
+@dataclass(frozen=True)
+class Report:
+    ok: bool
+    records: int  # how many were found sound
+    signed: int  # how many of those are under a trusted signature
+    first_bad: int | None
+    problem: str | None
+    checked: str  # when, in ISO 8601
+
+    @classmethod
+    def of(cls, chain: Chain, error: AuditError | None = None) -> "Report":
+        first_bad = error.seq if isinstance(error, Broken) else None
+        sound = chain.seq if first_bad is None else max(0, min(chain.seq, first_bad - 1))
+        when = datetime.now(UTC).isoformat(timespec="seconds")
+        problem = None if error is None else str(error)
+        return cls(error is None, sound, min(chain.signed, sound), first_bad, problem, when)
+
+    def as_json(self) -> JsonObject:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What is known without reading the log."""
+
+    records: int
+    signed: int  # up to this record, by the head outside the database
+    problem: str | None  # the head does not fit the log
+    last: Report | None  # of the latest whole verification on this machine
+
+
+def verify(store: Store, keys: Collection[str] = (), progress: Progress | None = None) -> Report:
+    """`keys`: the public keys of other machines that write to this store."""
+    chain = Chain(set(keys), others_may_write=store.database.shared)
+    try:
+        for _ in walk(store, chain, progress):
+            pass
+        if damage := store.database.index_damage():
+            raise AuditError(
+                f"An index does not fit the records, so a search may miss some: {damage}"
+            )
+        report = Report.of(chain)
+    except AuditError as error:
+        report = Report.of(chain, error)
+    path = _report_file(store)
+    with suppress(OSError), staged(path, to_json(report.as_json())) as name:
+        os.replace(name, path)
+    return report
+
+
+def state(store: Store) -> Verification:
+    sql, last, problem, head = store.database.search, None, None, None
+    with suppress(OSError, ValueError, TypeError):
+        last = Report(**json.loads(_report_file(store).read_bytes()))
+    try:
+        head = read_head(store.database.head_file)
+    except AuditError as error:
+        problem = str(error)
+    if head and not head.is_in(sql):
+        problem = f"The log no longer holds record {head.seq} as it was signed."
+    return Verification(last_seq(sql), head.seq if head else 0, problem, last)
+
+
+def walk(
+    store: Store, chain: Chain, progress: Progress | None = None
+) -> Iterator[tuple[Record, str] | Checkpoint]:
+    """Each record with its line, and each checkpoint, as soon as it has been checked."""
+    database = store.database
+    # Head, checkpoints, records: each is written after the next, so must be read before it.
+    head = read_head(database.head_file)
+    [(signed_to,)] = database.search("SELECT max(seq) FROM checkpoints")
+    end, listed = _open_calls(database.search)
+    if end or head:
+        _trust_own_key(store, chain, head)
+    marks = _checkpoints(database.search, signed_to or 0, head)
+    mark = next(marks, None)
+    still_open: dict[str, int] = {}
+    for page in pages(database.search, "seq <= ?", end, after=_LOWEST):
+        for record in page:
+            line = _line(record)
+            chain.add(record.seq, line, record.hash, str(record.seal))
+            if record.status in _OPEN:
+                still_open[record.call_id] = record.seq
+            else:
+                still_open.pop(record.call_id, None)
+            yield record, line
+            while mark is not None and mark.seq <= record.seq:
+                chain.confirm(mark)
+                yield mark
+                mark = next(marks, None)
+        if progress:
+            progress(chain.seq, end)
+    while mark is not None:
+        chain.confirm(mark)
+        mark = next(marks, None)
+    _check_ending(store, chain, head)
+    # 6. The lists of open calls, which the filters by status read, hide none.
+    if hidden := set(still_open.values()) - listed:
+        raise Broken(min(hidden), f"The open call of record {min(hidden)} was taken off its list.")
+
+
+def _check_ending(store: Store, chain: Chain, head: Checkpoint | None) -> None:
+    # 5. Something outside the database vouches for the log.
+    path = store.database.head_file
+    if chain.seq and not (chain.signed or chain.sealed):
+        raise Broken(
+            1, "No record is signed by a trusted key. Give the public key of a writer with --key."
+        )
+    if head is None and chain.signed and not store.database.shared and not path.exists():
+        raise AuditError(f"The log's head {path} is missing, so a cut tail would not show.")
+
+
+def _trust_own_key(store: Store, chain: Chain, head: Checkpoint | None) -> None:
+    if store.database.key_file.exists() or not (chain.trusted or store.database.shared):
+        try:
+            chain.key = store.key
+        except StoreError as error:
+            raise AuditError(str(error)) from None
+        chain.trusted = {*chain.trusted, store.key.public}
+    if head and head.key not in chain.trusted:
+        raise AuditError(f"The log's head {store.database.head_file} is signed by an unknown key.")
+
+
+def _open_calls(sql: Sql) -> tuple[int, set[int]]:
+    """The last record and the open calls at that moment: one statement sees one state."""
+    rows = sql(
+        "SELECT 1, max(seq) FROM records"
+        " UNION ALL SELECT 0, seq FROM running UNION ALL SELECT 0, seq FROM requests"
+    )
+    return max(seq or 0 for last, seq in rows if last), {seq for last, seq in rows if not last}
+
+
+def _checkpoints(sql: Sql, until: int, head: Checkpoint | None) -> Iterator[Checkpoint]:
+    statement = "SELECT * FROM checkpoints WHERE (seq, key) > (?, ?) AND seq <= ? ORDER BY seq, key LIMIT 500"
+    after: tuple[object, ...] = (0, "")
+    while rows := sql(statement, (*after, until)):
+        for mark in map(Checkpoint._make, rows):
+            if not isinstance(mark.seq, int):
+                raise AuditError("A checkpoint is damaged.")
+            if head and head.seq <= mark.seq:
+                if head != mark:
+                    yield head
+                head = None
+            yield mark
+        after = rows[-1][:2]
+    if head:
+        yield head
+
+
+def _line(record: Record) -> str:
+    try:
+        if isinstance(record.text, str):
+            return record.line()
+    except (TypeError, ValueError):
+        pass
+    raise Broken(record.seq, f"Record {record.seq} is damaged.")
+
+
+def _report_file(store: Store) -> Path:
+    return store.database.head_file.with_suffix(".verified")

@@ -1,0 +1,1 @@
+"""The parts of the gate that `sandbox.executor` puts in order."""

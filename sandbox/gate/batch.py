@@ -1,0 +1,104 @@
+"""The order of a batch's calls. Nothing that goes wrong with one of them raises."""
+
+import contextvars
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from sandbox.calls import Result, Status
+from sandbox.errors import StoreError
+from sandbox.gate import tracing
+from sandbox.gate.attempt import Admitted, Attempt
+from sandbox.gate.recorder import Recorder
+from sandbox.gate.turns import Turns
+
+SIDE_BY_SIDE = 8
+
+_NO_STORE = "This call did not run, because it could not be recorded. Tell the user."
+_BROKEN = "This call failed inside the sandbox, through no fault of its own. Tell the user."
+_CANCELLED = "This call did not run, because it was cancelled."
+
+log = logging.getLogger("sandbox.gate")
+
+
+class Batches:
+    def __init__(
+        self,
+        turns: Turns,
+        recorder: Recorder,
+        has_effects: Callable[[str], bool],
+        run: Callable[[Admitted], Result],
+    ) -> None:
+        self._turns = turns
+        self._recorder = recorder
+        self._has_effects = has_effects
+        self._run = run
+
+    def results(self, attempts: Sequence[Attempt]) -> list[Result]:
+        if len(attempts) == 1:
+            return [self._begin(attempts[0], lambda: self._turns.take(attempts[0], False))()]
+        with ThreadPoolExecutor(SIDE_BY_SIDE, "sandbox-batch") as threads:
+            try:
+                return self._in_order(attempts, threads)
+            except BaseException:
+                attempts[0].scope.cancel()
+                raise
+
+    def proceed(self, attempt: Attempt) -> Result:
+        return self._begin(attempt, lambda: self._turns.carry_on(attempt))()
+
+    def _in_order(self, attempts: Sequence[Attempt], threads: ThreadPoolExecutor) -> list[Result]:
+        """Steps 1 to 4 stay in this thread, so prompts, budgets and the log keep the order."""
+        results: list[Result] = []
+        reading: list[Future[Result]] = []
+        waiting = False
+        for attempt in attempts:
+            effects = self._has_effects(attempt.sent.name)
+            while len(reading) >= (1 if effects else SIDE_BY_SIDE):
+                results.append(reading.pop(0).result())
+                waiting |= results[-1].status is Status.PENDING
+            held = waiting and effects
+            finish = self._begin(attempt, lambda a=attempt, h=held: self._turns.take(a, h))  # type: ignore[misc]
+            if effects:
+                results.append(finish())
+                waiting |= results[-1].status is Status.PENDING
+            else:
+                reading.append(threads.submit(contextvars.copy_context().run, finish))
+        return results + [future.result() for future in reading]
+
+    def _begin(
+        self, attempt: Attempt, take: Callable[[], Admitted | Result]
+    ) -> Callable[[], Result]:
+        """Take a call up to its start. What this returns takes it to its end."""
+        span = tracing.start(attempt, self._recorder)
+        try:
+            step = self._error(attempt, _CANCELLED) if attempt.scope.cancelled else take()
+        except Exception as error:
+            step = self._failed(attempt, error)
+        except BaseException:
+            span.end(None)
+            raise
+
+        def finish() -> Result:
+            result = None
+            try:
+                with span.current():
+                    result = step if isinstance(step, Result) else self._run(step)
+            except Exception as error:
+                result = self._failed(attempt, error)
+            finally:
+                span.end(result)
+            log.info("%s %s: %s", result.id, result.tool, result.status)
+            return result
+
+        return finish
+
+    def _failed(self, attempt: Attempt, error: Exception) -> Result:
+        if isinstance(error, StoreError):
+            log.error("%s is stopped: %s", attempt.id, error)
+            return self._error(attempt, _NO_STORE)
+        log.error("%s failed in the gate.", attempt.id, exc_info=error)
+        return self._error(attempt, _BROKEN)
+
+    def _error(self, attempt: Attempt, content: str) -> Result:
+        return Result(attempt.id, Status.ERROR, None, content, self._recorder.tool_name(attempt))

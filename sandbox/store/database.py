@@ -1,0 +1,184 @@
+"""Connections and transactions. A subclass holds all that differs between the databases."""
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from sandbox.errors import StoreError
+
+PATIENCE = 10.0  # seconds to wait for a store that another writer has locked
+
+Row = tuple[Any, ...]
+
+
+class Sql(Protocol):
+    """Runs one statement, with `?` for each parameter."""
+
+    def __call__(self, statement: str, parameters: Sequence[object] = (), /) -> list[Row]: ...
+
+
+class Connection(Protocol):
+    def run(self, statement: str, parameters: Sequence[object] = (), /) -> list[Row]: ...
+
+    def close(self) -> None: ...
+
+
+class Lane:
+    """A connection, opened on first need and used by one thread at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.connection: Connection | None = None
+
+    def drop(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection is not None:
+            connection.close()
+
+
+class Database(ABC):
+    failures: ClassVar[tuple[type[Exception], ...]]
+    dialect: ClassVar[dict[str, str]]  # fills the gaps in the schema
+    shared: ClassVar[bool]  # whether other machines, with keys of their own, may write
+
+    name: str  # for messages: holds no password
+    files: tuple[Path, ...]  # what no tool may reach; the last part may be a pattern
+    key_file: Path
+    head_file: Path
+
+    def __init__(self) -> None:
+        self.closed = False
+        # Two lanes, so that a slow search never holds up a call.
+        self._calls = Lane()
+        self._searches = Lane()
+        with _forking:
+            _databases.add(self)
+
+    @contextmanager
+    def transaction(self, durable: bool = False) -> Iterator[Sql]:
+        """One writer at a time, among all processes. A durable commit survives a power cut."""
+        self._enter(self._calls)
+        try:
+            connection = self._connection(self._calls)
+            try:
+                self._begin(connection, durable)
+                yield connection.run
+                connection.run("COMMIT")
+            except BaseException:
+                with suppress(*self.failures):
+                    connection.run("ROLLBACK")
+                raise
+        except self.failures as error:
+            raise self._failed(self._calls, error) from error
+        finally:
+            self._calls.lock.release()
+
+    def read(self, statement: str, parameters: Sequence[object] = (), /) -> list[Row]:
+        """A short read on behalf of a call."""
+        return self._run(self._calls, statement, parameters)
+
+    def search(self, statement: str, parameters: Sequence[object] = (), /) -> list[Row]:
+        return self._run(self._searches, statement, parameters)
+
+    def close(self) -> None:
+        self.closed = True
+        for lane in (self._searches, self._calls):
+            with lane.lock:
+                lane.drop()
+
+    @abstractmethod
+    def tables(self) -> set[str]: ...
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Make the place for a new store's tables."""
+
+    @abstractmethod
+    def presence(self) -> int:
+        """A number that `is_present` confirms to anyone for as long as this process lives."""
+
+    @abstractmethod
+    def is_present(self, owner: int) -> bool: ...
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Make every commit so far survive a power cut."""
+
+    @abstractmethod
+    def index_damage(self) -> str | None:
+        """What is wrong, if an index would hide a record from a search."""
+
+    @abstractmethod
+    def _connect(self) -> Connection: ...
+
+    @abstractmethod
+    def _begin(self, connection: Connection, durable: bool) -> None: ...
+
+    @abstractmethod
+    def _before_fork(self) -> None: ...
+
+    @abstractmethod
+    def _in_child(self) -> None: ...
+
+    def _run(self, lane: Lane, statement: str, parameters: Sequence[object]) -> list[Row]:
+        self._enter(lane)
+        try:
+            return self._connection(lane).run(statement, parameters)
+        except self.failures as error:
+            raise self._failed(lane, error) from error
+        finally:
+            lane.lock.release()
+
+    def _enter(self, lane: Lane) -> None:
+        if not lane.lock.acquire(timeout=PATIENCE):
+            raise StoreError(f"The store {self.name} has been busy for {PATIENCE:g} seconds.")
+
+    def _connection(self, lane: Lane) -> Connection:
+        if lane.connection is None:
+            if self.closed:
+                raise StoreError(f"The store {self.name} has been closed.")
+            lane.connection = self._connect()
+        return lane.connection
+
+    def _failed(self, lane: Lane, error: Exception) -> StoreError:
+        with suppress(*self.failures):
+            lane.drop()
+        return StoreError(f"The store {self.name} cannot be used: {' '.join(str(error).split())}")
+
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_forking = threading.Lock()
+_paused: list[Database] = []
+
+
+def _pause() -> None:
+    """No transaction is under way, and no lock is held by another thread, when a host forks."""
+    _forking.acquire()
+    for database in list(_databases):
+        database._searches.lock.acquire()
+        database._calls.lock.acquire()
+        _paused.append(database)
+        database._before_fork()
+
+
+def _resume(in_child: bool) -> None:
+    while _paused:
+        database = _paused.pop()
+        if in_child:
+            database._in_child()
+        database._calls.lock.release()
+        database._searches.lock.release()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_pause,
+        after_in_parent=lambda: _resume(in_child=False),
+        after_in_child=lambda: _resume(in_child=True),
+    )

@@ -1,0 +1,114 @@
+"""The signing key and the latest signed head. Both live outside the database."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from sandbox.errors import AuditError, StoreError
+from sandbox.store.database import Sql
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+
+class Checkpoint(NamedTuple):
+    """A signature on one record's hash, and through the chain on all records before it."""
+
+    seq: int
+    key: str  # the Ed25519 public key, in hex
+    hash: str
+    signature: str
+
+    def message(self, purpose: str) -> bytes:
+        # The purpose keeps a checkpoint from posing as the end of a shortened export.
+        return f"toolcall-sandbox {purpose} {self.seq} {self.hash}".encode()
+
+    def is_in(self, sql: Sql) -> bool:
+        return sql("SELECT hash FROM records WHERE seq = ?", (self.seq,)) == [(self.hash,)]
+
+    def is_genuine(self, purpose: str) -> bool:
+        from cryptography.exceptions import InvalidSignature
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+        try:
+            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.key))
+            key.verify(bytes.fromhex(self.signature), self.message(purpose))
+        except (InvalidSignature, ValueError, TypeError):
+            return False
+        return True
+
+
+class Key:
+    """Signs checkpoints, which anyone can check, and seals each record, which only it can check.
+
+    A seal costs far less than a signature. It covers the records since the last checkpoint, and
+    shows exactly where a recomputed chain begins.
+    """
+
+    def __init__(self, path: Path) -> None:
+        try:
+            if not path.exists():
+                _create(path)
+            self._seed = bytes.fromhex(path.read_text(encoding="ascii"))
+            if len(self._seed) != 32:
+                raise ValueError("expected 64 hex digits")
+        except (OSError, ValueError) as error:
+            raise StoreError(f"The log's key {path} cannot be used: {error}") from error
+        self._sealer = hashlib.blake2s(key=self._seed, digest_size=12, person=b"seal")
+        self.mark = hashlib.blake2s(key=self._seed, digest_size=4, person=b"mark").hexdigest()
+
+    def seal(self, record_hash: str) -> str:
+        sealer = self._sealer.copy()
+        sealer.update(record_hash.encode())
+        return self.mark + sealer.hexdigest()
+
+    @cached_property
+    def public(self) -> str:
+        return self._private.public_key().public_bytes_raw().hex()
+
+    def sign(self, seq: int, record_hash: str, purpose: str = "checkpoint") -> Checkpoint:
+        unsigned = Checkpoint(seq, self.public, record_hash, "")
+        return unsigned._replace(signature=self._private.sign(unsigned.message(purpose)).hex())
+
+    @cached_property
+    def _private(self) -> "Ed25519PrivateKey":
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        return Ed25519PrivateKey.from_private_bytes(self._seed)
+
+
+def read_head(path: Path) -> Checkpoint | None:
+    try:
+        head = Checkpoint(**json.loads(path.read_bytes()))
+        return head._replace(seq=int(head.seq))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, TypeError) as error:
+        raise AuditError(f"The log's head {path} cannot be read: {error}") from error
+
+
+@contextmanager
+def staged(path: Path, text: str) -> Iterator[str]:
+    """A private file beside `path`, complete and on the disk, ready to be put in its place."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")
+    try:
+        with open(descriptor, "w", encoding="ascii") as file:
+            file.write(text + "\n")
+            file.flush()
+            os.fsync(descriptor)
+        yield name
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _create(path: Path) -> None:
+    # A link fails if the name exists, so processes that start together end up with one key.
+    with staged(path, os.urandom(32).hex()) as name, suppress(FileExistsError):
+        os.link(name, path)

@@ -1,0 +1,86 @@
+"""Runs: their context, what has entered them, and their transcripts."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from itertools import chain
+
+from sandbox.calls import Call, Event, Json, JsonObject, Status
+from sandbox.errors import RunError
+from sandbox.store import calls
+from sandbox.store.database import Sql
+from sandbox.store.records import ENDED, Record, canonical, digest, now, pages, select, to_json
+from sandbox.store.store import Store
+from sandbox.text import one_line
+
+
+def begin(store: Store, body: JsonObject, prompt: str) -> str:
+    run_id = f"run_{now() // 1_000_000:08x}{os.urandom(6).hex()}"
+    with store.write() as writer:
+        writer.append("run", run_id, body)
+        for pair in pairs(body["context"]):
+            writer.sql("INSERT INTO contexts VALUES (?, ?)", (pair, run_id))
+        if prompt:
+            writer.append("user", run_id, {"text": prompt})
+    return run_id
+
+
+def pairs(context: Mapping[str, Json]) -> set[str]:
+    """One token for each entry, so that contexts compare as sets, and 1 is not true."""
+    return {digest(canonical(entry))[:32] for entry in context.items()}
+
+
+def within(context: Mapping[str, Json]) -> tuple[str, tuple[str, ...]]:
+    """A condition on `run_id`, with its parameters: the run's context has all these entries."""
+    tokens = tuple(pairs(context))
+    condition = "run_id IN (SELECT run_id FROM contexts WHERE pair = ?)"
+    return " AND ".join([condition] * len(tokens)) or "1 = 1", tokens
+
+
+def opening(sql: Sql, run_id: str, having: Mapping[str, Json] | None = None) -> Record:
+    """A run's first record. One whose context lacks an entry of `having` seems not to exist."""
+    for record in select(sql, "run_id = ? ORDER BY seq LIMIT 1", one_line(run_id)):
+        if record.kind == "run" and (not having or pairs(having) <= pairs(record.body["context"])):
+            return record
+    raise RunError(f"There is no run {run_id[:80]!r} in this store.")
+
+
+def has(sql: Sql, run_id: str, context: Mapping[str, Json]) -> bool:
+    """Whether the run's context has all these entries."""
+    try:
+        return not context or bool(opening(sql, run_id, context))
+    except RunError:
+        return False
+
+
+def events(sql: Sql, run_id: str, after: int = 0) -> Iterator[Event]:
+    decisions: dict[str, Record] = {}
+    for record in chain.from_iterable(pages(sql, "run_id = ?", run_id, after=after)):
+        if record.kind == "user":
+            yield Event(record.seq, "user", record.body["text"])
+        elif record.kind == "untrusted":
+            yield Event(record.seq, "untrusted", record.body["text"])
+        elif record.kind == "decision":
+            decisions[record.call_id] = record
+        if record.status in ENDED:
+            decision = decisions.pop(record.call_id, None) or _decision(sql, record.call_id)
+            call = Call(record.call_id, run_id, record.tool, decision.body.get("arguments", {}))
+            text, value = record.body["content"], record.result().value
+            labels = decision.body.get("labels", {})
+            yield Event(record.seq, "call", text, call, Status(record.status), value, labels)
+
+
+def _decision(sql: Sql, call_id: str) -> Record:
+    return [record for record in calls.history(sql, call_id) if record.kind == "decision"][-1]
+
+
+def append_transcript(store: Store, run_id: str, items: list[Json]) -> None:
+    text = to_json(items)
+    with store.write() as writer:
+        [(last,)] = writer.sql("SELECT max(position) FROM transcripts WHERE run_id = ?", (run_id,))
+        writer.sql("INSERT INTO transcripts VALUES (?, ?, ?)", (run_id, (last or 0) + 1, text))
+
+
+def load_transcript(sql: Sql, run_id: str) -> list[Json]:
+    rows = sql("SELECT items FROM transcripts WHERE run_id = ? ORDER BY position", (run_id,))
+    return [item for (text,) in rows for item in json.loads(text)]
