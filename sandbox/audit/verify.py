@@ -156,8 +156,10 @@ def _open_calls(sql: Sql) -> tuple[int, set[int]]:
 
 
 def _checkpoints(sql: Sql, until: int, head: Checkpoint | None) -> Iterator[Checkpoint]:
-    statement = "SELECT * FROM checkpoints WHERE (seq, key) > (?, ?) AND seq <= ?"
+    statement = (
+        "SELECT * FROM checkpoints WHERE (seq, key) > (?, ?) AND seq <= ?"
         " ORDER BY seq, key LIMIT 500"
+    )
     after: tuple[object, ...] = (0, "")
     while rows := sql(statement, (*after, until)):
         for mark in map(Checkpoint._make, rows):

@@ -137,6 +137,4 @@ def _report(request: "ApprovalRequest", as_json: bool) -> None:
     if as_json:
         say_json(request.as_json())
     else:
-        say(
-            f"{request.status.capitalize()} {request.id}, a call of {request.tool} in {request.run_id}."
-        )
+        say(f"{request.status.capitalize()} {request.id}: {request.tool} in {request.run_id}")
