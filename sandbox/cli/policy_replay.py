@@ -4,6 +4,7 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from sandbox.calls import Call, Event, JsonObject, Status
 from sandbox.errors import InvalidArguments
@@ -11,7 +12,7 @@ from sandbox.policy import Judge, Memory
 from sandbox.policy.rehearsal import Validate
 from sandbox.store import runs
 from sandbox.store.database import Sql
-from sandbox.store.records import Record, select
+from sandbox.store.records import Record, pages
 from sandbox.store.redaction import REDACTED
 
 
@@ -38,14 +39,12 @@ class Replay:
         self._sql = sql
 
     def changes(self, run_id: str | None) -> Iterator[Change]:
-        for opening in [runs.opening(self._sql, run_id)] if run_id else self._openings():
+        every_run = self._records("kind = 'run'")
+        for opening in [runs.opening(self._sql, run_id)] if run_id else every_run:
             yield from self._changes_in(opening)
 
-    def _openings(self) -> Iterator[Record]:
-        after = 0
-        while page := select(self._sql, "kind = 'run' AND seq > ? ORDER BY seq LIMIT 200", after):
-            yield from page
-            after = page[-1].seq
+    def _records(self, condition: str, *parameters: str) -> Iterator[Record]:
+        return chain.from_iterable(pages(self._sql, condition, *parameters))
 
     def _changes_in(self, opening: Record) -> Iterator[Change]:
         context = opening.body["context"]
@@ -54,7 +53,7 @@ class Replay:
         due: deque[Event] = deque()
         memory = self._judge.memory(context, lambda _: [due.popleft() for _ in range(len(due))])
         decided: set[str] = set()  # an approved call is decided a second time
-        for record in runs.records(self._sql, opening.run_id):
+        for record in self._records("run_id = ?", opening.run_id):
             while upcoming is not None and upcoming.position < record.seq:
                 due.append(upcoming)
                 memory.catch_up()

@@ -17,7 +17,7 @@ from sandbox.text import did_you_mean
 MAX_WORK = 20_000_000  # bytes scanned by one expression: about a tenth of a second at worst
 
 _NAMES = ["args", "context", "within", "host", "domain", "size", "has", "matches", "contains"]
-_NAMES += ["startsWith", "endsWith", "lower", "exists", "all", "true", "false", "null"]
+_NAMES += ["startsWith", "endsWith", "lowerAscii", "exists", "all", "true", "false", "null"]
 
 
 class Unjudgeable(Exception):
@@ -72,7 +72,8 @@ class Compiler:
             _function("within", within, cel.Type.BOOL, [text, text]),
             _function("host", addresses.host, text, [text]),
             _function("domain", addresses.domain, text, [text]),
-            _function("lower", str.lower, text, [text]),
+            # The library's string extension also brings functions whose work has no bound.
+            _function("lowerAscii", _lower_ascii, text, [text], member=True),
         ]
         # JSON has one kind of number, so `args.price * 2` must work for 1.5 as it does for 1.
         arithmetic = (operator.add, operator.sub, operator.mul, operator.truediv)
@@ -107,12 +108,24 @@ class Compiler:
         return Expression(text, compiled, parts)
 
 
-def _function(name: str, body: Callable[..., Any], returns: Any, *signatures: list[Any]) -> Any:
+def _function(
+    name: str, body: Callable[..., Any], returns: Any, *signatures: list[Any], member: bool = False
+) -> Any:
     overloads = [
-        cel.Overload(f"{name}/{index}", return_type=returns, parameters=parameters, impl=body)
+        cel.Overload(
+            f"{name}/{index}",
+            return_type=returns,
+            parameters=parameters,
+            is_member=member,
+            impl=body,
+        )
         for index, parameters in enumerate(signatures)
     ]
     return cel.FunctionDecl(name, overloads)
+
+
+def _lower_ascii(text: str) -> str:
+    return text.encode().lower().decode()
 
 
 def _count_items(value: Json) -> int:

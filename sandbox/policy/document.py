@@ -80,11 +80,11 @@ class Document:
         try:
             return self._expand(YAML(typ="safe", pure=True).parse(content))
         except ReaderError as error:
-            line = content[: error.position].count(b"\n") + 1
+            line = _line_of(content, error.position)
             problem = f"this is not UTF-8 text ({error.reason}). Save the file as UTF-8."
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1
-            problem = f"this is not valid YAML: {error.problem}. {_advice(error)}"
+            problem = f"this is not valid YAML: {error.problem}. {_advice(error, content)}"
         raise PolicyError(f"{self._name}:{line}: {problem}")
 
     def _expand(self, stream: Iterable[Any]) -> list[Any]:
@@ -152,12 +152,18 @@ def _until_end(stream: Iterator[Any]) -> Iterator[Any]:
         yield event
 
 
+def _line_of(content: bytes, position: int) -> int:
+    return content.count(b"\n", 0, position) + 1
+
+
 def _plain(text: str) -> Json:
     """Only what JSON would read as a number is one, so `no`, `007` and dates stay text."""
     return json.loads(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.lower(), text)
 
 
-def _advice(error: MarkedYAMLError) -> str:
+def _advice(error: MarkedYAMLError, content: bytes) -> str:
+    if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        return f"Line {_line_of(content, at)} has a no-break space. Use a plain one."
     if "'\\t'" in error.problem:
         return "Use spaces, not tabs."
     if "double-quoted" in (error.context or ""):

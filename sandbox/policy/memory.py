@@ -65,6 +65,8 @@ class Memory:
 
     def seen_in(self, value: str) -> list[str]:
         """The untrusted sources that hold `value`."""
+        if len(value) < 5:  # it would turn up by chance
+            return []
         return [source for source, text in self._untrusted if value in text]
 
     def _add_call(self, event: Event, call: Call) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 _WORD = re.compile(
     r"""//[^\n]*
-      | [bB]?[rR](?P<raw>"{3}|'{3}|"|').*?(?P=raw)
+      | (?:[bB]?[rR]|[rR][bB])(?P<raw>"{3}|'{3}|"|').*?(?P=raw)
       | [bB]?(?P<quote>"{3}|'{3}|"|')(?:\\.|[^\\])*?(?P=quote)
       | \w+ | \S""",
     re.VERBOSE | re.DOTALL,
@@ -31,7 +31,8 @@ def outline(text: str) -> Outline:
     """`text` has compiled, so its brackets and quotes are balanced."""
     words = [match[0] for match in _WORD.finditer(text) if not match[0].startswith("//")]
     words += [""] * 6
-    found = Outline()
+    # A rule must never miss an argument because a quote was misread here.
+    found = Outline(reads_all=text.count("args") != words.count("args"))
     callers: list[str] = []  # the word before each open bracket
     items_of: dict[str, str] = {}  # a loop's variable, and the argument that it runs over
     for index, word in enumerate(words):
@@ -41,6 +42,8 @@ def outline(text: str) -> Outline:
             callers.append(before)
         elif word == ")":
             callers.pop()
+        elif word == "args" and before == ".":
+            found.reads_all = True
         elif word == "args":
             found.rescans |= in_loop
             _note_argument(found, after, callers[-1:] == ["has"], items_of)

@@ -61,6 +61,7 @@ def _describe(error: Any) -> tuple[Where, str]:
         case "enum":
             choices = [str(choice) for choice in rule["enum"]]
             hint = did_you_mean(str(error.instance).lower(), choices)
+            hint = " Remove the quotes." if error.instance in choices else hint
             return where, f"{name} must be {' or '.join(choices)}.{hint}"
         case "type":
             return where, f"{name} must be {_expected(rule, error.instance)}"

@@ -23,7 +23,7 @@ tools:
     runs_in: host
     description: 发送邮件
     limits: {timeout: 2m, output: 10 kB}
-    network: [Example.com, "smtp.test:587", "*.cdn.test", "[::1]:80", {host: db.test, private: true}]
+    network: [Example.com, smtp.test:587, "*.cdn.test", "[::1]:80", {host: db.test, private: true}]
     secrets: [SMTP_PASSWORD]
     env: {PORT: 587, COUNTRY: no, ZIP: 01234}
     sensitive: [body]
@@ -81,6 +81,7 @@ MISTAKES = [
     ("tools:\n\tt: allow", 3, "spaces, not tabs"),
     ("tools:\n  my tool: allow", 3, "cannot name a tool"),
     ("tools: {}\n---\ntools: {}", 4, "second YAML document"),
+    ("limits:\n  cpu: 1\n  timeout:\u00a01\n  disk: 1", 5, "Line 4 has a no-break space"),
     ("import: tools.py", 2, "[brackets]"),
     ("limits: {timeout: 10 parsecs}", 2, "such as 10s"),
     ("limits: {timeout: 0}", 2, "more than zero"),

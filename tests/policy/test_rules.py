@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 
 import pytest
@@ -81,6 +82,13 @@ def test_whole_and_fractional_numbers_mix(decider):
 )
 def test_every_way_of_naming_an_argument_sees_it(decider, condition):
     assert decider(with_rules(f"ask: {condition}"))(cc="x").verdict is ASK
+
+
+def test_threads_can_share_a_judge(decider):
+    decide = decider(with_rules("ask: within(args.path.lowerAscii(), 'a')"))
+    with ThreadPoolExecutor(8) as pool:
+        verdicts = pool.map(lambda path: decide(path=path).verdict, ["A/x", "b/x"] * 1000)
+    assert list(verdicts) == [ASK, ALLOW] * 1000
 
 
 def test_a_rule_can_always_ask(decider):
