@@ -1,0 +1,189 @@
+"""What differs between the Chat Completions API and the Responses API."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from sandbox.agent.deltas import StreamedMessage
+from sandbox.agent.tidy import sendable, tidy_call, without_nulls
+from sandbox.agent.values import Ending, Step, Tokens
+from sandbox.calls import Json, JsonObject
+from sandbox.tools.wire import responses_schemas
+
+_ENDINGS = {
+    "length": Ending.CUT_OFF,
+    "max_output_tokens": Ending.CUT_OFF,
+    "content_filter": Ending.REFUSED,
+}
+
+
+class Exchange(ABC):
+    """One request and its reply. An instance collects the reply when it is streamed."""
+
+    history_field: ClassVar[str]
+    finished = False
+
+    @staticmethod
+    @abstractmethod
+    def resource(client: Any) -> Any: ...
+
+    @staticmethod
+    @abstractmethod
+    def defaults(host: str, max_tokens: int | None, stream: bool) -> JsonObject: ...
+
+    @staticmethod
+    @abstractmethod
+    def tools(schemas: list[JsonObject], choice: str, named: bool) -> JsonObject: ...
+
+    @abstractmethod
+    def add(self, event: JsonObject) -> str:
+        """Take one event of a stream, and return the text that it brings."""
+
+    @abstractmethod
+    def collected(self) -> JsonObject:
+        """The body that the same reply has when it is not streamed."""
+
+    @staticmethod
+    @abstractmethod
+    def read(body: JsonObject, used_ids: set[str]) -> Step: ...
+
+
+class Chat(Exchange):
+    history_field = "messages"
+
+    def __init__(self) -> None:
+        self._message = StreamedMessage()
+        self._reason: str | None = None
+        self._usage: Json = None
+
+    @staticmethod
+    def resource(client: Any) -> Any:
+        return client.chat.completions
+
+    @staticmethod
+    def defaults(host: str, max_tokens: int | None, stream: bool) -> JsonObject:
+        # OpenAI's reasoning models refuse the older name, and other servers ignore the newer.
+        is_openai = host.endswith((".openai.com", ".azure.com"))
+        return {
+            "max_completion_tokens" if is_openai else "max_tokens": max_tokens,
+            "stream_options": {"include_usage": True} if stream else None,
+        }
+
+    @staticmethod
+    def tools(schemas: list[JsonObject], choice: str, named: bool) -> JsonObject:
+        forced = {"type": "function", "function": {"name": choice}} if named else choice
+        return {"tools": schemas, "tool_choice": forced}
+
+    def add(self, event: JsonObject) -> str:
+        self._usage = event.get("usage") or self._usage
+        choice = (event.get("choices") or [{}])[0]
+        self._reason = choice.get("finish_reason") or self._reason
+        self.finished = self.finished or bool(self._reason)
+        delta = choice.get("delta") or {}
+        self._message.add(delta)
+        return _text_of(delta.get("content")) + (delta.get("refusal") or "")
+
+    def collected(self) -> JsonObject:
+        choice = {"message": self._message.message(), "finish_reason": self._reason}
+        return {"choices": [choice], "usage": self._usage}
+
+    @staticmethod
+    def read(body: JsonObject, used_ids: set[str]) -> Step:
+        choice = (body.get("choices") or [{}])[0]
+        message = without_nulls(choice.get("message") or {})
+        ending = _ENDINGS.get(choice.get("finish_reason"), Ending.DONE)
+        items = message.pop("tool_calls", [])
+        if refusal := message.pop("refusal", ""):
+            ending, message["content"] = Ending.REFUSED, refusal
+
+        calls = []
+        if items and ending != Ending.REFUSED:
+            message["tool_calls"] = items = [_function_call(item) for item in items]
+            for item in items:
+                cut_off = ending == Ending.CUT_OFF and item is items[-1]
+                calls.append(tidy_call(item, item["function"], "id", used_ids, cut_off=cut_off))
+        message = sendable({"content": None if calls else "", **message, "role": "assistant"})
+        tokens = _tokens(body, "prompt_tokens", "completion_tokens")
+        return Step([message], calls, _text_of(message["content"]), tokens, ending)
+
+
+class Responses(Exchange):
+    history_field = "input"
+
+    def __init__(self) -> None:
+        self._items: list[JsonObject] = []
+        self._response: JsonObject = {}
+
+    @staticmethod
+    def resource(client: Any) -> Any:
+        return client.responses
+
+    @staticmethod
+    def defaults(host: str, max_tokens: int | None, stream: bool) -> JsonObject:
+        # The history is ours to keep, so the provider need not keep a copy.
+        return {"max_output_tokens": max_tokens, "store": False}
+
+    @staticmethod
+    def tools(schemas: list[JsonObject], choice: str, named: bool) -> JsonObject:
+        forced = {"type": "function", "name": choice} if named else choice
+        return {"tools": responses_schemas(schemas), "tool_choice": forced}
+
+    def add(self, event: JsonObject) -> str:
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                return _text_of(event.get("delta"))
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._response, self.finished = event["response"], True
+            case "error":
+                self._response, self.finished = {"error": event}, True
+        return ""
+
+    def collected(self) -> JsonObject:
+        if not self._response:
+            return {"error": "the stream ended before the reply did"}
+        return {**self._response, "output": self._response.get("output") or self._items}
+
+    @staticmethod
+    def read(body: JsonObject, used_ids: set[str]) -> Step:
+        ending = _ENDINGS.get((body.get("incomplete_details") or {}).get("reason", ""), Ending.DONE)
+        items = [without_nulls(item) for item in body.get("output") or ()]
+        messages = [item for item in items if item.get("type") == "message"]
+        parts = [part for message in messages for part in message.get("content", ())]
+        refusal = "".join(part.get("refusal") or "" for part in parts)
+        if refusal or ending == Ending.REFUSED:
+            ending, items = Ending.REFUSED, messages
+
+        calls = []
+        for item in items:
+            if item.get("type") == "function_call":
+                cut_off = ending == Ending.CUT_OFF and item is items[-1]
+                calls.append(tidy_call(item, item, "call_id", used_ids, cut_off=cut_off))
+        text = sendable(refusal or _text_of(parts))
+        tokens = _tokens(body, "input_tokens", "output_tokens")
+        return Step(sendable(items), calls, text, tokens, ending)
+
+
+APIS: dict[str, type[Exchange]] = {"chat": Chat, "responses": Responses}
+
+
+def _function_call(item: JsonObject) -> JsonObject:
+    """Only functions are offered, so any other kind of call is read as one."""
+    extras = {k: v for k, v in without_nulls(item).items() if k not in ("index", "custom")}
+    custom = item.get("custom") or {}
+    function = item.get("function") or {
+        "name": custom.get("name"),
+        "arguments": custom.get("input"),
+    }
+    return {**extras, "type": "function", "function": without_nulls(function)}
+
+
+def _text_of(content: Json) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part.get("text") or "" for part in content or ())
+
+
+def _tokens(body: JsonObject, *names: str) -> Tokens:
+    usage = body.get("usage") or {}
+    return Tokens(*(int(usage.get(name) or 0) for name in names))

@@ -1,0 +1,98 @@
+"""A conversation, kept in its run's transcript so that any process can carry it on.
+
+The transcript is a list of entries, each written whole before anything acts on it:
+
+    user      the user's words
+    step      a reply of the model, with its calls as they came
+    answers   one tool message for each call of the step before
+"""
+
+import secrets
+
+from sandbox.agent.tidy import sendable
+from sandbox.agent.values import Step, Tokens
+from sandbox.calls import JsonObject, Result, ToolCall
+from sandbox.errors import RunError
+from sandbox.run import Run
+from sandbox.tools.wire import tool_message
+
+
+class History:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.entries = self._load()
+
+    @property
+    def api(self) -> str:
+        if not self.entries:
+            raise RunError(f"Run {self.run.id} has no history: it was not started by an agent.")
+        return str(self.entries[0]["api"])
+
+    @property
+    def last(self) -> JsonObject:
+        return self.entries[-1]
+
+    @property
+    def messages(self) -> list[JsonObject]:
+        return [item for entry in self.entries for item in entry["items"]]
+
+    @property
+    def tokens(self) -> Tokens:
+        return sum((Tokens(*step["tokens"]) for step in _steps(self.entries)), Tokens())
+
+    @property
+    def call_ids(self) -> set[str]:
+        return {call["provider_id"] for step in _steps(self.entries) for call in step["calls"]}
+
+    @property
+    def steps_of_turn(self) -> list[JsonObject]:
+        """The model's replies since the user last spoke."""
+        start = max(entry["position"] for entry in self.entries if entry["kind"] == "user")
+        return _steps(self.entries[start:])
+
+    @property
+    def open_calls(self) -> list[ToolCall]:
+        """The calls that the model has made and not yet had an answer to."""
+        return [ToolCall(**call) for call in self.last.get("calls", ())]
+
+    def add_user(self, text: str, *, system: str | None = None, **facts: object) -> None:
+        items = [{"role": "system", "content": system}] if system else []
+        self._add("user", sendable([*items, {"role": "user", "content": text}]), **facts)
+
+    def add_step(self, step: Step, choice: str, *, last: bool) -> None:
+        self._add(
+            "step",
+            step.items,
+            calls=[
+                {name: getattr(call, name) for name in ("name", "arguments", "provider_id", "api")}
+                for call in step.calls
+            ],
+            text=step.text,
+            tokens=[step.tokens.input, step.tokens.output],
+            ending=step.ending,
+            choice=choice,
+            last=last,
+        )
+
+    def add_answers(self, pairs: list[tuple[ToolCall, Result]]) -> None:
+        self._add("answers", sendable([tool_message(*pair) for pair in pairs]))
+
+    def _add(self, kind: str, items: list[JsonObject], **facts: object) -> None:
+        position, key = len(self.entries), secrets.token_hex(8)
+        entry = {"kind": kind, "position": position, "key": key, "items": items, **facts}
+        self.run.transcript.append([entry])
+        # Of two processes that carry on one run, only the first to write may act on what it wrote.
+        if self._load()[position]["key"] != key:
+            raise RunError(f"Run {self.run.id} is being carried on elsewhere, so this copy stops.")
+        self.entries.append(entry)
+
+    def _load(self) -> list[JsonObject]:
+        entries: list[JsonObject] = []
+        for entry in self.run.transcript.load():
+            if entry.get("position") == len(entries):
+                entries.append(entry)
+        return entries
+
+
+def _steps(entries: list[JsonObject]) -> list[JsonObject]:
+    return [entry for entry in entries if entry["kind"] == "step"]

@@ -1,0 +1,164 @@
+"""The agent's loop: ask the model, pass its calls through the gate, repeat."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from sandbox.agent import answering
+from sandbox.agent.apis import APIS
+from sandbox.agent.endpoint import CHOICES, Endpoint
+from sandbox.agent.history import History
+from sandbox.agent.transport import Client
+from sandbox.agent.values import Ending, Listener, Reply
+from sandbox.agent.waiting import Awaiting, Blocking, Waiting, drive
+from sandbox.calls import Json, JsonObject, Result, Status
+from sandbox.errors import ModelError, RunError
+from sandbox.executor import Executor
+from sandbox.run import Run
+from sandbox.text import did_you_mean
+
+Context = Mapping[str, Json] | None
+
+_LAST_STEP = "No more tools can be used. Answer now from what you have, and say what is missing."
+_OURS = {"model", "messages", "input", "tools", "tool_choice", "stream", "previous_response_id"}
+
+
+class Agent:
+    """Talks to a model, and runs the tools that it asks for through `executor`.
+
+    It keeps no state of its own, so one agent serves any number of conversations at once.
+    `tool_choice` is "auto", "none", "required" or a tool's name. `options` go into each request.
+    """
+
+    def __init__(
+        self,
+        executor: Executor,
+        client: Client,
+        model: str,
+        *,
+        system: str | None = None,
+        api: Literal["chat", "responses"] = "chat",
+        tool_choice: str = "auto",
+        max_steps: int = 20,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        options: Mapping[str, Json] | None = None,
+        stream: bool = False,
+        listener: Listener | None = None,
+    ) -> None:
+        options = options or {}
+        names = list(executor.toolbox.offers)
+        if api not in APIS:
+            raise ValueError(f"api is 'chat' or 'responses', not {api!r}.")
+        if tool_choice not in (*CHOICES, *names):
+            raise ValueError(
+                f"tool_choice is auto, none, required or a tool of the policy, not {tool_choice!r}."
+                + did_you_mean(str(tool_choice), (*CHOICES, *names))
+            )
+        if max_steps < 1:
+            raise ValueError("max_steps must be at least 1.")
+        if taken := _OURS & {*options, *options.get("extra_body", ())}:
+            raise ValueError(f"The agent sets {min(taken)!r} itself, so it cannot be an option.")
+        self._executor = executor
+        self._system = system
+        self._api = api
+        self._tool_choice = tool_choice
+        self._max_steps = max_steps
+        self._listener = listener or Listener()
+        defaults = APIS[api].defaults(client.base_url.host, max_tokens, stream)
+        options = {**defaults, "temperature": temperature, **options}
+        self._endpoint = Endpoint(client, APIS[api], model, options, stream, self._listener)
+
+    def run(self, prompt: str, *, context: Context = None) -> Reply:
+        """Start a conversation, and go on until the model answers or a call needs approval."""
+        return self.resume(self.start(prompt, context=context))
+
+    async def arun(self, prompt: str, *, context: Context = None) -> Reply:
+        run = await Awaiting().call(lambda: self.start(prompt, context=context))
+        return await self.aresume(run)
+
+    def start(self, prompt: str, *, context: Context = None) -> Run:
+        """Store a new conversation without asking the model yet. `resume` takes it from there."""
+        run = self._executor.start(prompt, context)
+        History(run).add_user(prompt, system=self._system, api=self._api)
+        return run
+
+    def resume(
+        self, run: Run | str, prompt: str | None = None, *, context: Context = None
+    ) -> Reply:
+        """Carry on wherever the run stopped. `prompt` is the user's next message."""
+        return drive(self._carry_on(run, prompt, context, Blocking()))
+
+    async def aresume(
+        self, run: Run | str, prompt: str | None = None, *, context: Context = None
+    ) -> Reply:
+        return await self._carry_on(run, prompt, context, Awaiting())
+
+    def drop_calls(self, run: Run | str) -> None:
+        """Give up the calls at which the run stopped, so that it can take a new prompt."""
+        history = self._open(run, None, None)
+        if calls := history.open_calls:
+            history.add_answers(answering.drop(self._executor, history.run, calls, history.last))
+
+    def _open(self, run: Run | str, prompt: str | None, context: Context) -> History:
+        history = History(self._executor.resume(run, context) if isinstance(run, str) else run)
+        name = f"Run {history.run.id}"
+        if history.api != self._api:
+            raise RunError(f"{name} has its history in the form of the {history.api!r} API.")
+        if prompt is not None:
+            if history.open_calls:
+                raise RunError(f"{name} has unfinished calls. First resume it without a prompt.")
+            history.run.add_user_message(prompt)
+            history.add_user(prompt)
+        return history
+
+    async def _carry_on(
+        self, run: Run | str, prompt: str | None, context: Context, waiting: Waiting
+    ) -> Reply:
+        """Each pass adds what the stored history lacks, so new and resumed runs are alike."""
+        history = await waiting.call(lambda: self._open(run, prompt, context))
+        results: list[Result] = []
+        while True:
+            steps = history.steps_of_turn
+            if history.open_calls:
+                results += await self._answer_calls(history, waiting)
+                if not history.open_calls:
+                    continue
+                ending = Ending.PENDING
+            elif steps and steps[-1]["last"]:
+                ending = Ending.STEP_LIMIT
+            elif history.last["kind"] == "step":
+                ending = Ending(history.last["ending"])
+            else:
+                await self._ask_model(history, waiting)
+                continue
+            run, text = history.run, steps[-1]["text"]
+            pending = run.pending if ending == Ending.PENDING else []
+            return Reply(run.id, ending, text, results, pending, history.tokens, history.messages)
+
+    async def _ask_model(self, history: History, waiting: Waiting) -> None:
+        steps, messages = history.steps_of_turn, history.messages
+        choice, schemas = self._choice(steps), self._executor.schemas()
+        if last := len(steps) >= self._max_steps:
+            choice, schemas = "none", []
+            messages.append({"role": "user", "content": _LAST_STEP})
+        try:
+            step = await self._endpoint.ask(messages, schemas, choice, history.call_ids, waiting)
+        except ModelError as error:
+            error.add_note(f"Nothing is lost: Agent.resume({history.run.id!r}) carries on.")
+            raise
+        await waiting.call(lambda: history.add_step(step, choice, last=last))
+
+    def _choice(self, steps: list[JsonObject]) -> str:
+        """Force a call until the model has made it. Forced for ever, it could never answer."""
+        choice = self._tool_choice
+        called = {call["name"] for step in steps for call in step["calls"]}
+        return "auto" if choice in called or (called and choice == "required") else choice
+
+    async def _answer_calls(self, history: History, waiting: Waiting) -> list[Result]:
+        self._listener.on_calls(calls := history.open_calls)
+        pairs = await answering.answer(history.run, calls, history.last, waiting)
+        if all(result.status != Status.PENDING for _, result in pairs):
+            await waiting.call(lambda: history.add_answers(pairs))
+        for call, result in pairs:
+            self._listener.on_result(call, result)
+        return [result for _, result in pairs]

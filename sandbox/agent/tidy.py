@@ -1,0 +1,52 @@
+"""Makes a model's reply fit to be sent back, so that one bad reply cannot end a conversation."""
+
+import json
+import re
+import secrets
+
+from sandbox.calls import Json, JsonObject, ToolCall
+from sandbox.errors import InvalidArguments
+from sandbox.tools.arguments import parse
+from sandbox.tools.wire import read_tool_calls
+
+
+def sendable(value: Json) -> Json:
+    """A copy without lone surrogates and NaN, which the SDK cannot encode."""
+    text = json.dumps(value, ensure_ascii=False)
+    whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return json.loads(whole, parse_constant=lambda _: None)
+
+
+def without_nulls(fields: JsonObject) -> JsonObject:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def tidy_call(
+    item: JsonObject, body: JsonObject, id_field: str, used_ids: set[str], *, cut_off: bool
+) -> ToolCall:
+    """Return the call for the gate, and mend `item` for the history.
+
+    `body` is the part of `item` that holds the name and arguments. `cut_off` says that the
+    reply ended in this call.
+    """
+    call_id = sendable(item.get(id_field))
+    if not call_id or not isinstance(call_id, str) or call_id in used_ids:
+        call_id = secrets.token_hex(5)[:9]  # the only length that Mistral's templates accept
+    item[id_field] = call_id
+    used_ids.add(call_id)
+
+    if cut_off and not str(body.get("arguments") or "").strip():
+        body["arguments"] = "{"  # or it would pass for a call with no arguments
+    (call,) = read_tool_calls([item])
+    body["name"] = re.sub(r"[^\w-]", "_", call.name[:64], flags=re.ASCII) or "_"
+    body["arguments"] = _history_arguments(call.arguments)
+    return call
+
+
+def _history_arguments(raw: object) -> str:
+    """Servers parse the arguments in a history, and refuse all of it for a bad one."""
+    try:
+        parsed = parse(raw)
+    except InvalidArguments:
+        return "{}"
+    return raw if parsed and isinstance(raw, str) else json.dumps(parsed, ensure_ascii=False)
