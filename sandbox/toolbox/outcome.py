@@ -40,7 +40,7 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
     if limit:
         status = Status.TIMEOUT if limit == "timeout" else Status.LIMIT
         so_far = "" if value is None else f" Until then: {content}"
-        content = f"{_describe(limit, limits)} It may have done part of its work.{so_far}"
+        content = f"{_describe(limit, limits)} It may have done a part. Ask for less.{so_far}"
     elif status is Status.ERROR:
         value = None
     connections = tuple(map(cleaner.value, ending.connections))
@@ -87,9 +87,9 @@ def _fit(value: Json, is_cut: bool, room: int, secrets: Secrets) -> tuple[Json, 
 def _describe(limit: str, limits: Limits) -> str:
     amount = getattr(limits, limit)
     if limit == "timeout":
-        return f"The tool was stopped at its timeout of {amount:g} s. Ask for less work."
+        return f"The tool was stopped at its timeout of {amount:g} s."
     spelled = {"cpu": f"{amount:g} s", "processes": str(amount)}.get(limit) or size(amount)
-    return f"The tool was stopped at its {limit} limit of {spelled}. Ask for less work."
+    return f"The tool was stopped at its {limit} limit of {spelled}."
 
 
 def _refusals(connections: tuple[JsonObject, ...]) -> str:

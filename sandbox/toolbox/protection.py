@@ -32,14 +32,14 @@ class Protection:
                 return f"the interpreter or the system ({folder})"
         if os.path.dirname(grant) == "/dev" and not os.path.isdir(grant):
             return f"the device {grant}"
-        for what, places in (*self._guarded, *_repository(grant)):
+        for what, places in (*self._guarded, *repository_places(grant)):
             if any(inside(place, grant) for place in places):
                 return what
         return None
 
     @cached_property
     def _guarded(self) -> list[tuple[str, list[str]]]:
-        code = (*self._policy.imports, *sources.loaded_modules().values())
+        code = [*map(str, self._policy.imports), *sources.loaded_modules().values()]
         named: list[tuple[str, str | Path]] = [
             ("the policy", self._policy.path),
             ("the interpreter", sys.executable),
@@ -64,7 +64,7 @@ def route(path: str | Path) -> list[str]:
     return visited
 
 
-def _repository(grant: str) -> Iterator[tuple[str, list[str]]]:
+def repository_places(grant: str) -> Iterator[tuple[str, list[str]]]:
     """The hooks and settings of each repository that holds the grant."""
     for root in Path(grant).parents:
         git = root / ".git"

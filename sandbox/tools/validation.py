@@ -54,9 +54,12 @@ class Validator:
 
     def _problems(self, arguments: JsonObject) -> list[str]:
         errors = islice(self._whole.iter_errors(arguments), _SHOWN_ERRORS)
-        return [f"{field_name(e.instance_path)}: {_expected(e)[:400]}." for e in errors] or [
-            "The arguments do not fit the schema."
+        problems = [
+            f"{field_name(error.instance_path)}: " * bool(error.instance_path)
+            + f"{_expected(error)[:400]}."
+            for error in errors
         ]
+        return problems or ["The arguments do not fit the schema."]
 
     def _complete(self, value: Json, parts: list[Part], at: Location) -> Json:
         """Fill in defaults and refuse undeclared names, at every depth."""

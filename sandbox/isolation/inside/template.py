@@ -23,6 +23,10 @@ def main() -> None:
         setup = loading.read_message(sys.stdin.buffer)
         loading.silence_descriptors()
         _confine(control, setup["ruleset"], setup["filter"])
+        if setup["has_children"]:
+            from sandbox.isolation.inside import semaphores
+
+            semaphores.install()
         entry = loading.load(setup)
         prepared = worker.Prepared(entry, setup, Inheritance(control.fileno()))
     except BaseException as error:

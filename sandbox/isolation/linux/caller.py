@@ -35,6 +35,11 @@ class Caller:
         finally:
             os.close(memory)
 
+    def write(self, address: int, data: bytes) -> None:
+        with open(f"/proc/{self.thread}/mem", "wb", buffering=0) as memory:
+            self.confirm()
+            os.pwrite(memory.fileno(), data, address)
+
     def read_path(self, address: int) -> bytes:
         path, ended, _ = self.read(address, _PATH_MAX).partition(b"\0")
         if not ended:

@@ -4,6 +4,7 @@ import errno
 import os
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 
 from seccompy.notify import Listener
 
@@ -12,7 +13,10 @@ from sandbox.isolation.linux import metadata, syscalls
 from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import MOST_THREADS, Group, group_of, read_fields
 
-_NAMES = syscalls.numbers(f"{syscalls.METADATA} {syscalls.SIGNALS} connect mmap clone fork vfork")
+_NAMES = syscalls.numbers(
+    f"{syscalls.METADATA} {syscalls.SIGNALS} connect mmap clone fork vfork rt_sigaction"
+)
+_SA_RESTART = 0x10000000
 
 
 class Supervisor:
@@ -54,6 +58,8 @@ class Supervisor:
             self._start_thread(caller)
         elif caller.name in ("clone", "fork", "vfork"):
             self._start_process(caller)
+        elif caller.name == "rt_sigaction":
+            _restart_after_child_signal(caller)
         elif caller.name in syscalls.SIGNALS.split():
             self._signal(caller)
         else:
@@ -104,3 +110,15 @@ class Supervisor:
             caller.answer()
         else:
             raise failure(errno.EINVAL)
+
+
+def _restart_after_child_signal(caller: Caller) -> None:
+    """A signal interrupts the wait for our answer, and no shell expects that of `fork`.
+
+    So a handler of SIGCHLD gets SA_RESTART. A tool that dodges this only harms itself.
+    """
+    with suppress(OSError, struct.error):
+        handler, flags = struct.unpack("2Q", caller.read(caller.arguments[1], 16))
+        if handler > 1 and not flags & _SA_RESTART:
+            caller.write(caller.arguments[1] + 8, struct.pack("Q", flags | _SA_RESTART))
+    caller.let_through()

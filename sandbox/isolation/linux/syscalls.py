@@ -8,6 +8,7 @@ import errno
 import fcntl
 import mmap
 import os
+import signal
 import socket
 import termios
 from collections.abc import Iterator
@@ -74,10 +75,10 @@ _SOCKET_OPTIONS = {
 def template_filter(*, network: bool, processes: bool, landlock_sees_truncate: bool) -> bytes:
     """For the template, and so for every worker."""
     rows = [
-        (_HARMLESS, ALLOW, []),
         *_file_rows(landlock_sees_truncate),
         *_process_rows(processes),
         *_socket_rows(network),
+        (_HARMLESS, ALLOW, []),
     ]
     return _compile(PRETEND | errno.ENOSYS, rows)
 
@@ -137,6 +138,9 @@ def _process_rows(processes: bool) -> Iterator[Row]:
     yield "clone", ASK, [_lacks(0, _CLONE_ESCAPES), _has(0, CLONE_THREAD)]
     yield "clone", ASK if processes else ALLOW, [_lacks(0, _CLONE_ESCAPES)]
     yield "fork vfork", ASK if processes else REFUSE, []
+    if processes:
+        sets_handler = (1, CmpOp.NE, 0, 2**64 - 1)
+        yield "rt_sigaction", ASK, [_is(0, signal.SIGCHLD), sets_handler]
     yield "setsid", PRETEND, []
     yield SIGNALS, ASK, []
     yield "prlimit64 sched_setaffinity", ALLOW, [_is(0, 0)]

@@ -149,6 +149,7 @@ class Template:
                 landlock_sees_truncate=paths.sees_truncate(),
             ),
             "worker_filter": syscalls.worker_filter(processes=has_children),
+            "has_children": has_children,
             "resource_limits": [
                 (resource.RLIMIT_FSIZE, limits.disk),
                 (resource.RLIMIT_CPU, math.ceil(limits.cpu) + 1),  # the meter is there first

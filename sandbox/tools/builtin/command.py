@@ -12,6 +12,7 @@ from sandbox.errors import LimitReached
 from sandbox.tools.builtin.setup import Setup
 
 _GIT_CONFIG = os.path.join(os.path.dirname(__file__), "gitconfig")
+_PROJECT_PROGRAMS = ("node_modules/.bin", ".venv/bin")
 _PIPE_CAPACITY = 16 * os.sysconf("SC_PAGESIZE") if sys.platform == "linux" else 65_536
 
 
@@ -47,6 +48,11 @@ def run_command(setup: Setup, argv: list[str], cwd: str = ".") -> dict[str, Any]
         raise ValueError("argv is empty. Give the program, then its arguments.")
     if cwd != ".":
         os.chdir(setup.readable(cwd))
+    for name in _PROJECT_PROGRAMS:
+        folder = os.path.join(setup.workdir, name)
+        # Not where the tool can write: a planted "git" would pass a rule on argv[0].
+        if setup.files.can_read(folder) and not setup.files.can_write(folder):
+            os.environ["PATH"] = folder + os.pathsep + os.environ["PATH"]
     program = shutil.which(argv[0])
     if program is None:
         advice = " Give each argument as an item of its own." if " " in argv[0] else ""
