@@ -1,0 +1,34 @@
+"""The `sandbox` command. Each module imports its heavy parts only when its command runs."""
+
+import io
+import sys
+
+import typer
+
+from sandbox.cli import approvals, audit, call, demo, doctor, init, policy, run
+from sandbox.cli.common import FAILED, WRONG_USAGE, note
+from sandbox.errors import PolicyError, SandboxError, ToolError
+
+app = typer.Typer(
+    help="Validate, approve, confine and audit the tool calls of LLM agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, init.init, run.run, call.call, run.resume, doctor.doctor):
+    app.command()(command)
+app.add_typer(approvals.app, name="approvals")
+app.add_typer(audit.app, name="audit")
+app.add_typer(policy.app, name="policy")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(prog_name="sandbox")
+    except SandboxError as error:
+        note(f"error: {error}")
+        sys.exit(WRONG_USAGE if isinstance(error, PolicyError | ToolError) else FAILED)
