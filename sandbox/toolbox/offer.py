@@ -43,6 +43,11 @@ class Offer:
     secrets: Secrets
     capacity: Capacity
 
+    @property
+    def is_held(self) -> bool:
+        """Whether it is kept from the model for now."""
+        return False
+
     def validate(self, arguments: JsonObject) -> JsonObject:
         return self.validator.validate(arguments)
 
@@ -61,7 +66,7 @@ class Offer:
         finally:
             self.capacity.leave()
             note = self._enforce_forbid() if self.grants.files.forbid else ""
-        outcome = interpret(ending, self.grants.limits, self.secrets)
+        outcome = self._interpret(ending)
         return replace(outcome, content=outcome.content + note) if note else outcome
 
     @cached_property
@@ -93,6 +98,9 @@ class Offer:
             *(lines or ["no files, network or secrets"]),
             f"limits: {limits.timeout:g} s, {size(limits.memory)} of memory{children}",
         ]
+
+    def _interpret(self, ending: Ending) -> Outcome:
+        return interpret(ending, self.grants.limits, self.secrets)
 
     def _enforce_forbid(self) -> str:
         try:

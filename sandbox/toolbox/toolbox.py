@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from sandbox.calls import Isolation, JsonObject
-from sandbox.errors import IsolationError, ToolError
-from sandbox.grants import Grants, Limits
+from sandbox.errors import ToolError
+from sandbox.grants import Grants
 from sandbox.isolation import machine
 from sandbox.isolation.job import Code, Runner
-from sandbox.policy import FilesSpec, Judge, Policy, ToolFacts, ToolPolicy
+from sandbox.policy import Judge, Policy, ToolFacts, ToolPolicy
 from sandbox.text import did_you_mean
 from sandbox.toolbox import sources
 from sandbox.toolbox.builtins import define_builtin
 from sandbox.toolbox.capacity import Capacity
-from sandbox.toolbox.files import FileGrants, Request
+from sandbox.toolbox.grantor import Grantor
 from sandbox.toolbox.offer import Offer
-from sandbox.toolbox.secrets import Secrets
 from sandbox.tools.builtin.catalog import BUILTINS, Builtin
 from sandbox.tools.definition import Definition, define
 from sandbox.tools.entry import Entry
@@ -41,13 +40,14 @@ class Toolbox:
         dry: bool = False,
     ) -> None:
         self._policy = policy
-        self._isolation = _choose_isolation(policy, isolation, dry=dry)
         self._own = sources.imported_tools(policy) | _by_name(tools)
+        self._grantor = Grantor(policy, self._own, protected, isolation, dry=dry)
         self._capacity = Capacity()
-        self.secrets = Secrets(policy, required=not dry)
-        requests = {name: self._file_request(entry) for name, entry in policy.tools.items()}
-        self._files = FileGrants(policy, requests, protected)
-        self.offers = {name: self._offer(entry) for name, entry in policy.tools.items()}
+        self.secrets = self._grantor.secrets
+        served = self._served_offers(dry=dry) if policy.servers else {}
+        self.offers = {
+            name: served.get(name) or self._offer(entry) for name, entry in policy.tools.items()
+        }
         facts = {
             name: ToolFacts(o.schema, o.description, o.grants, o.isolation, o.builtin)
             for name, o in self.offers.items()
@@ -68,6 +68,7 @@ class Toolbox:
                 },
             }
             for offer in self.offers.values()
+            if not offer.is_held
         ]
 
     def _builtin(self, entry: ToolPolicy) -> Builtin | None:
@@ -82,18 +83,17 @@ class Toolbox:
             )
         return BUILTINS[entry.use]
 
-    def _file_request(self, entry: ToolPolicy) -> Request:
-        builtin = self._builtin(entry)
-        read_only = builtin is not None and builtin.files == "read"
-        if entry.files is not None:
-            return Request(entry.files, (*entry.where, "files"), read_only)
-        if builtin and builtin.files:
-            return Request(self._policy.files, ("files",), read_only)
-        return Request(FilesSpec(), ())
+    def _served_offers(self, *, dry: bool) -> dict[str, Offer]:
+        from sandbox.toolbox.served import Served
+
+        offers: dict[str, Offer] = {}
+        for name in self._policy.servers:
+            offers |= Served(self._grantor, name).offers(self._capacity, dry=dry)
+        return offers
 
     def _offer(self, entry: ToolPolicy) -> Offer:
         builtin = self._builtin(entry)
-        isolation = "host" if entry.runs_in == "host" else self._isolation
+        isolation = "host" if entry.runs_in == "host" else self._grantor.isolation
         grants = self._grants(entry, builtin)
         if builtin:
             confined = isolation == "kernel"
@@ -117,17 +117,11 @@ class Toolbox:
         )
 
     def _grants(self, entry: ToolPolicy, builtin: Builtin | None) -> Grants:
-        limits: dict[str, Any] = dict(entry.limits)
-        limits.setdefault("cpu", limits.get("timeout", Limits().cpu))
-        limits.setdefault("processes", builtin.processes if builtin else 0)
-        if builtin and builtin.processes and not limits["processes"]:
+        grants = self._grantor.grants(entry, builtin.processes if builtin else 0)
+        if builtin and builtin.processes and not grants.limits.processes:
             problem = f"{entry.use} needs child processes. Give it `limits: {{processes: 64}}`."
             raise self._policy.error((*entry.where, "limits"), problem)
-        known = self.secrets.values
-        secrets = {name: known.get(name, "") for name in entry.secrets}
-        files = self._files.by_tool[entry.name]
-        workdir = self._files.workdir
-        return Grants(workdir, files, entry.network, entry.env, secrets, Limits(**limits))
+        return grants
 
     def _runner(
         self, entry: ToolPolicy, definition: Definition, grants: Grants, isolation: Isolation
@@ -162,23 +156,11 @@ class Toolbox:
 
     @cached_property
     def _modules(self) -> dict[str, str]:
-        return sources.project_modules(self._files.writable)
+        return sources.project_modules(self._grantor.files.writable)
 
     @cached_property
     def _host_secrets(self) -> dict[str, str]:
         return self.secrets.of_the_host()
-
-
-def _choose_isolation(policy: Policy, asked: str | None, *, dry: bool) -> Isolation:
-    chosen = asked or policy.isolation
-    if chosen == "process":
-        return "process"
-    if chosen != "kernel":
-        raise IsolationError(f"isolation is 'kernel' or 'process', not {chosen!r}.")
-    is_needed = any(entry.runs_in != "host" for entry in policy.tools.values())
-    if is_needed and not dry and (obstacle := machine.obstacle()):
-        raise IsolationError(f"{obstacle} {machine.WAY_OUT}")
-    return "kernel"
 
 
 def _by_name(tools: Iterable[AnyTool | Callable[..., Any]]) -> dict[str, AnyTool]:

@@ -1,0 +1,80 @@
+"""Finds a local server's program, and the files that it needs in order to run.
+
+These are readable to the server beside its grants, so they are kept to installed code: never a
+project's folder, where a `.env` may lie.
+"""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_INTERPRETER = re.compile(r"python[\d.]*|node(js)?")
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs")
+_SHEBANG = re.compile(rb"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?)?([^\s\0]+)")
+
+
+@dataclass(frozen=True)
+class Installation:
+    argv: tuple[str, ...]
+    code: tuple[Path, ...]  # as found, with links unresolved
+    programs: tuple[str, ...]  # folders for its PATH
+
+
+def locate(command: Sequence[str], base: Path) -> Installation:
+    """The program, and an interpreter's script, are relative to `base`. FileNotFoundError."""
+    program = _which(command[0], base)
+    argv, code = [str(program), *command[1:]], [program]
+    if _INTERPRETER.fullmatch(program.stem if os.name == "nt" else program.name):
+        at = next((i for i, word in enumerate(argv) if i and not word.startswith("-")), 0)
+        if argv[at].endswith(_SCRIPTS):
+            code.append(base / os.path.expanduser(argv[at]))
+            argv[at] = str(code[-1])
+            if not code[-1].is_file():
+                raise FileNotFoundError(f"There is no file {code[-1]}.")
+    interpreters = [_which(name, base) for name in _interpreter_of(program)]
+    code += interpreters
+    needed = [found for path in code for at in (path, path.resolve()) for found in _around(at)]
+    folders = (str(path.parent) for path in (*interpreters, program))
+    return Installation(tuple(argv), tuple(dict.fromkeys(code + needed)), tuple(folders))
+
+
+def _which(name: str, base: Path) -> Path:
+    if os.path.dirname(name):
+        name = str(base / os.path.expanduser(name))
+    folders = [*filter(os.path.isabs, os.get_exec_path()), os.path.dirname(sys.executable)]
+    if found := shutil.which(name, path=os.pathsep.join(folders)):
+        return Path(found)
+    raise FileNotFoundError(f"There is no program {name}. Install it, or give its full path.")
+
+
+def _interpreter_of(program: Path) -> list[str]:
+    with suppress(OSError), program.open("rb") as file:
+        if found := _SHEBANG.match(file.read(256)):
+            return [os.fsdecode(found[1])]
+    return []
+
+
+def _around(path: Path) -> Iterator[Path]:
+    prefix = path.parent.parent
+    if path.parent.name == "bin" and (prefix / "pyvenv.cfg").is_file():
+        yield from (prefix / name for name in ("bin", "lib", "pyvenv.cfg"))
+        yield from _around_python((prefix / "bin" / "python").resolve())
+    yield from _around_python(path)
+    if packages := [folder for folder in path.parents if folder.name == "node_modules"]:
+        yield packages[-1]
+    elif path.suffix in _SCRIPTS[1:]:
+        for root in [folder for folder in path.parents if (folder / "package.json").is_file()][:1]:
+            yield from (root / "package.json", root / "node_modules")
+            if path.parent != root and path.parent.name in ("dist", "build"):
+                yield path.parent
+
+
+def _around_python(path: Path) -> Iterator[Path]:
+    library = path.parent.parent / "lib"
+    if path.name.startswith("python") and any(library.glob("python3*/os.py")):
+        yield from (path, library)
