@@ -48,7 +48,8 @@ class Endpoint:
     ) -> Step:
         """No tool has seen a reply that is tried again, so a retry runs nothing twice."""
         forced = choice not in ("auto", "none")
-        spent, reminder = Tokens(), []
+        spent = Tokens()
+        reminder: list[JsonObject] = []
         for tries in itertools.count(1):
             try:
                 request = self._request([*history, *reminder], schemas, choice)

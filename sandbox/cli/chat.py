@@ -1,7 +1,7 @@
 """The chat that `sandbox run` opens when it has no prompt."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sandbox.agent.history import History
 from sandbox.cli.common import WAITING, note, say
@@ -55,7 +55,8 @@ def _typed() -> Iterator[str]:
 
 def _show_tools(conversation: Conversation) -> None:
     for offer in conversation.executor.toolbox.offers.values():
-        say(f"{offer.name}: {one_line(offer.description.partition(chr(10))[0])}")
+        summary = offer.description.partition("\n")[0]
+        say(f"{offer.name}: {one_line(summary)}")
         for line in offer.reach():
             say(f"    {line}")
 
@@ -82,7 +83,7 @@ def _start_anew(conversation: Conversation) -> None:
     note("A new conversation.")
 
 
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[[Conversation], None]] = {
     "/tools": _show_tools,
     "/history": _show_history,
     "/new": _start_anew,

@@ -110,7 +110,7 @@ def open_conversation(
     approver = None if wait else ask_in_terminal
     with Executor(policy, approver=approver, store=store, isolation=isolation) as executor:
         run = executor.resume(run_id, context) if run_id else None
-        stored = _stored(run) if run else {"settings": {}, "chat": True}
+        stored: JsonObject = _stored(run) if run else {"settings": {}, "chat": True}
         # Only the `.env` beside the policy counts, since that one is out of every tool's reach.
         environment = executor.toolbox.secrets.variables
         settings = model.settle(given, stored["settings"], environment)

@@ -1,0 +1,4 @@
+version: 1
+tools:
+  calculator: allow
+  get_current_time: ask

@@ -1,0 +1,1 @@
+"""Thin callers of the gate. Each needs its own extra, so none is imported here."""

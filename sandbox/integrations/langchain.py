@@ -1,0 +1,122 @@
+"""Gated tools for LangChain's agents and LangGraph's `ToolNode`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.prebuilt import ToolRuntime
+
+from sandbox.calls import JsonObject, Result, Status
+from sandbox.executor import Executor
+from sandbox.integrations.bridge import ATTACHMENT, CUT_OFF, Bridge, Request
+from sandbox.run import Run
+
+# An argument that `ToolNode` fills in, and takes away from a model that tries to.
+_RUNTIME = "_sandbox_runtime"
+_TOKEN_LIMIT = {"finish_reason": "length", "stop_reason": "max_tokens", "status": "incomplete"}
+
+
+def gated_tools(executor: Executor, run: Run) -> list[BaseTool]:
+    """The policy's tools, for `create_agent` or `ToolNode`. They belong to one conversation."""
+    bridge = Bridge(executor, run)
+    return [_tool(bridge, definition) for definition in bridge.tools]
+
+
+class _GatedTool(StructuredTool):
+    """Calls its function with just the model's arguments, even those named `config` or `self`."""
+
+    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
+        arguments = dict(tool_input)
+        return (arguments, tool_call_id, arguments.pop(_RUNTIME, None)), {}
+
+    def _filter_injected_args(self, tool_input: JsonObject) -> JsonObject:
+        return {name: value for name, value in tool_input.items() if name != _RUNTIME}
+
+
+def _tool(bridge: Bridge, definition: JsonObject) -> BaseTool:
+    name = definition["name"]
+
+    def call(arguments: JsonObject, call_id: str | None, _sandbox_runtime: ToolRuntime) -> Any:
+        request = _request(bridge, name, arguments, call_id, _sandbox_runtime)
+        return _message(bridge.call(request, _heard(_sandbox_runtime)), call_id)
+
+    async def acall(arguments: JsonObject, call_id: str | None, runtime: ToolRuntime) -> Any:
+        request = _request(bridge, name, arguments, call_id, runtime)
+        return _message(await bridge.acall(request, _heard(runtime)), call_id)
+
+    return _GatedTool(
+        name=name,
+        description=definition["description"],
+        args_schema=definition["parameters"],
+        func=call,
+        coroutine=acall,
+    )
+
+
+def _messages(runtime: ToolRuntime | None) -> list[BaseMessage]:
+    """Nothing, for a tool that is invoked outside a graph."""
+    state: Any = runtime.state if runtime else []
+    if isinstance(state, list):
+        return state
+    return list(
+        state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", ())
+    )
+
+
+def _request(
+    bridge: Bridge, name: str, arguments: object, call_id: str | None, runtime: ToolRuntime | None
+) -> Request:
+    messages = _messages(runtime)
+    at = max(
+        (i for i, message in enumerate(messages) if isinstance(message, AIMessage)), default=-1
+    )
+    calls = getattr(messages[at], "tool_calls", []) if messages else []
+    sent = [(call["id"], call["name"], call["args"]) for call in calls]
+    if (call_id, name, arguments) not in sent:
+        return Request(name, arguments, call_id, reply=object())
+
+    reply, position = messages[at], sent.index((call_id, name, arguments))
+    if position == len(calls) - 1 and _is_cut_off(reply.response_metadata):
+        arguments = CUT_OFF
+    answered = {m.tool_call_id for m in messages[at:] if isinstance(m, ToolMessage)}
+    earlier = {
+        place: call["name"]
+        for place, call in enumerate(calls[:position])
+        if call["name"] in bridge.names and call["id"] not in answered
+    }
+    key = f"{reply.id}/{at}/{position}/{call_id}" if reply.id else None
+    return Request(name, arguments, call_id, (reply.id or id(reply), at), position, earlier, key)
+
+
+def _is_cut_off(metadata: JsonObject) -> bool:
+    """LangChain completes the JSON of a streamed call, so only the reply's ending tells."""
+    if metadata.get("model_provider") == "openai" and not metadata.keys() & _TOKEN_LIMIT:
+        return True  # the stream stopped with no ending at all
+    return any(metadata.get(field) == value for field, value in _TOKEN_LIMIT.items())
+
+
+def _heard(runtime: ToolRuntime | None) -> Iterator[tuple[bool, str]]:
+    for message in _messages(runtime):
+        if isinstance(message, HumanMessage | ToolMessage):
+            is_users = isinstance(message, HumanMessage) and not _model_wrote(message, runtime)
+            for block in message.content_blocks:
+                yield (is_users, block["text"]) if block["type"] == "text" else (False, ATTACHMENT)
+
+
+def _model_wrote(message: HumanMessage, runtime: ToolRuntime | None) -> bool:
+    """Summaries pose as the user's messages, and so does the task of a nested agent."""
+    config: RunnableConfig = runtime.config if runtime else {}
+    is_nested = "|" in config.get("metadata", {}).get("langgraph_checkpoint_ns", "")
+    return is_nested or "lc_source" in message.additional_kwargs
+
+
+def _message(result: Result, call_id: str | None) -> ToolMessage | str:
+    if call_id is None:
+        return result.content
+    status = "success" if result.status == Status.OK else "error"
+    artifact = {"id": result.id, "status": result.status.value}
+    return ToolMessage(
+        result.content, tool_call_id=call_id, name=result.tool, status=status, artifact=artifact
+    )
