@@ -31,7 +31,9 @@ def derive_traits(
     tools: Mapping[str, ToolPolicy], facts: Mapping[str, ToolFacts]
 ) -> dict[str, Traits]:
     abilities = {name: _abilities(tools[name], facts[name]) for name in facts}
-    writers = {name: facts[name] for name in facts if abilities[name][0]}
+    writers = {
+        n: known for n, known in facts.items() if abilities[n][0] or known.grants.files.write
+    }
     traits = {}
     for name, (effects, reads) in abilities.items():
         tool = tools[name]

@@ -87,6 +87,7 @@ def workdir(tmp_path):
     (root / "secret").mkdir()
     (root / "public/out").symlink_to("../secret")
     (root / "public/loop").symlink_to("loop")
+    (root / "public/via").symlink_to("loop/../out")
     return str(root)
 
 
@@ -112,6 +113,7 @@ def test_within(workdir, path, expected):
         "file:///a",
         "public/out/../a",
         "public/loop/../out/key",
+        "public/via/key",
         "/proc/self/cwd",
         "a/" * 3000,
     ],

@@ -47,6 +47,7 @@ def test_only_enforced_grants_show_what_a_tool_can_do(traits, entry, confined, n
         ("write_file: {files: {write: [c]}}", None, "trusted"),
         ("write_file: {files: {write: [a/b]}}", None, "untrusted"),
         ("write_file: {files: {write: [.]}}", None, "untrusted"),
+        ("write_file: {files: {write: [a]}, effects: false}", None, "untrusted"),
         ("http_request: {network: [b.test]}", None, "trusted"),
         ("http_request: {network: ['*.a.test']}", None, "untrusted"),
         ("run_python: allow", None, "trusted"),

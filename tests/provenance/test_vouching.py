@@ -1,6 +1,7 @@
 import pytest
 
 from sandbox import Answer, Status
+from sandbox.calls import Call, Verdict
 from sandbox.policy.links import links
 from sandbox.policy.vouchers import Source, Vouchers
 
@@ -157,8 +158,6 @@ def test_the_reason_leaves_out_a_sensitive_value(office):
 
 
 def test_a_log_that_cannot_be_read_denies(office):
-    from sandbox.calls import Call, Verdict
-
     def fail(after):
         raise OSError("disk")
 
@@ -180,7 +179,10 @@ Order 583920; see README.md, notes/a.txt and (https://Example.com/Ab?x=1) or doc
         *((value, True) for value in ["Le Petit Nord", "583920", "张三", "notes/a.txt"]),
         *((value, True) for value in ["https://example.com/Ab?x=1", "https://docs.test/"]),
         *((value, False) for value in ["nn@example.com", "example.com", "\u212aim@example.com"]),
-        *((value, False) for value in ["13", "12.50", "58392", "张", "Le Petit No", ".", "notes"]),
+        *(
+            (value, False)
+            for value in ["13", "12.50", "58392", "张", "Le Petit No", "Le Petit Nor", ".", "notes"]
+        ),
         *((value, False) for value in ["https://example.com/ab?x=1", "https://example.com/"]),
         *((value, False) for value in ["https://docs.test/a", "https://README.md", "a.txt"]),
     ],
