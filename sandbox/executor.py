@@ -40,7 +40,7 @@ class Executor:
             if attempt.parsed is None:
                 attempt.parsed = parse(attempt.sent.arguments)
             # 2. Validate.
-            attempt.arguments = self._without_secrets(offer.validate(attempt.parsed))
+            attempt.arguments = self._validate(offer, attempt.parsed)
             call = Call(attempt.id, run.id, offer.name, attempt.arguments)
             # 3. Decide. An approved call comes this way again, so the present policy has its say.
             attempt.decision = decision = self.toolbox.judge.decide(call, run.context, run.memory)
@@ -133,8 +133,10 @@ class Executor:
         hint = did_you_mean(name, self.toolbox.offers) or " Use one of the tools on offer."
         raise Refusal(f"There is no tool {self._recorder.scrub(name)[:100]!r}.{hint}")
 
-    def _without_secrets(self, arguments: JsonObject) -> JsonObject:
-        if name := self.toolbox.secrets.named_in(arguments):
+    def _validate(self, offer: Offer, parsed: JsonObject) -> JsonObject:
+        secret_in = self.toolbox.secrets.named_in
+        # Before, as a schema's complaint may quote part of a value; and after, for the defaults.
+        if name := secret_in(parsed) or secret_in(arguments := offer.validate(parsed)):
             raise Refusal(f"The arguments hold the secret {name}. Leave it out.")
         return arguments
 

@@ -1,7 +1,6 @@
 """Listing and answering requests. Needs a store, and no policy."""
 
 import getpass
-import json
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -64,8 +63,9 @@ class Approvals:
         except calls.Overtaken:
             raise self._closed(call_id) from None
         log.info("%s %s: %s by %s", request.id, request.tool, status, one_line(body["approver"]))
-        arguments = request.arguments if edited is None else json.loads(edited)
-        return replace(request, status=status, arguments=arguments)
+        return unpack(
+            self._store, replace(row, seq=record.seq, status=status, edited=edited)
+        ).request
 
     def approve(
         self, call_id: str, *, by: str | None = None, for_run: bool = False

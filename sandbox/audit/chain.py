@@ -24,7 +24,7 @@ class Chain:
     seq: int = 0
     hash: str = GENESIS
     signed: int = 0  # the last record under a trusted signature
-    sealed: int = 0  # the last record with this key's seal
+    unsealed: int = 0  # how many records claim another key's seal
 
     def add(self, seq: int, line: str, claimed: str, seal: str = "") -> None:
         # 1. The numbers have no gaps.
@@ -48,7 +48,8 @@ class Chain:
                 raise Broken(
                     seq, f"Record {seq} was written, or its hash recomputed, without the key."
                 )
-            self.sealed = seq
+        elif self.key:
+            self.unsealed += 1
         self.seq, self.hash = seq, claimed
 
     def confirm(self, checkpoint: Checkpoint, purpose: str = "checkpoint") -> None:

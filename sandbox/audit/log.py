@@ -125,9 +125,15 @@ class AuditLog:
             stats.add(call)
         return stats
 
-    def verify(self, keys: Collection[str] = (), progress: Progress | None = None) -> Report:
-        """Check the whole log, whatever the context. `keys`: other writers' public keys, in hex."""
-        return verify.verify(self._store, keys, progress)
+    def verify(
+        self, keys: Collection[str] = (), progress: Progress | None = None, *, one_key: bool = False
+    ) -> Report:
+        """Check the whole log, whatever the context.
+
+        On PostgreSQL, `keys` are the public keys of other writers, and `one_key` says that there
+        are none: a record without this machine's seal is then forged.
+        """
+        return verify.verify(self._store, keys, progress, one_key)
 
     def verification(self) -> Verification:
         return verify.state(self._store)

@@ -28,6 +28,7 @@ class Report:
     ok: bool
     records: int  # how many were found sound
     signed: int  # how many of those are under a trusted signature
+    by_others: int  # how many were written under another key, so that no seal was checked
     first_bad: int | None
     problem: str | None
     checked: str  # when, in ISO 8601
@@ -38,7 +39,8 @@ class Report:
         sound = chain.seq if first_bad is None else max(0, min(chain.seq, first_bad - 1))
         when = datetime.now(UTC).isoformat(timespec="seconds")
         problem = None if error is None else str(error)
-        return cls(error is None, sound, min(chain.signed, sound), first_bad, problem, when)
+        signed = min(chain.signed, sound)
+        return cls(error is None, sound, signed, chain.unsealed, first_bad, problem, when)
 
     def as_json(self) -> JsonObject:
         return asdict(self)
@@ -54,9 +56,13 @@ class Verification:
     last: Report | None  # of the latest whole verification on this machine
 
 
-def verify(store: Store, keys: Collection[str] = (), progress: Progress | None = None) -> Report:
-    """`keys`: the public keys of other machines that write to this store."""
-    chain = Chain(set(keys), others_may_write=store.database.shared)
+def verify(
+    store: Store,
+    keys: Collection[str] = (),
+    progress: Progress | None = None,
+    one_key: bool = False,
+) -> Report:
+    chain = Chain(set(keys), others_may_write=store.database.shared and not one_key)
     try:
         for _ in walk(store, chain, progress):
             pass
@@ -127,7 +133,7 @@ def walk(
 def _check_ending(store: Store, chain: Chain, head: Checkpoint | None) -> None:
     # 5. Something outside the database vouches for the log.
     path = store.database.head_file
-    if chain.seq and not (chain.signed or chain.sealed):
+    if chain.seq and not (chain.signed or (chain.key and chain.unsealed < chain.seq)):
         raise Broken(
             1, "No record is signed by a trusted key. Give the public key of a writer with --key."
         )

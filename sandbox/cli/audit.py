@@ -26,7 +26,7 @@ from sandbox.cli.records import (
 from sandbox.errors import AuditError
 
 if TYPE_CHECKING:
-    from sandbox.audit import AuditLog, Report
+    from sandbox.audit import AuditLog
 
 app = typer.Typer(help="Read, verify and export the log of all calls.", no_args_is_help=True)
 
@@ -141,6 +141,9 @@ def verify(
         Path | None, typer.Argument(help="An export. Else the store.", exists=True, dir_okay=False)
     ] = None,
     key: KeyOption = None,
+    one_key: Annotated[
+        bool, typer.Option("--one-key", help="All writers to this PostgreSQL share one key.")
+    ] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -153,7 +156,7 @@ def verify(
     with records.progress("Verifying") as progress:
         if file is None:
             with open_store(store, create=False) as opened:
-                report = AuditLog(opened).verify(keys, progress)
+                report = AuditLog(opened).verify(keys, progress, one_key=one_key)
         elif not keys:
             raise typer.BadParameter("an export needs its maker's public key", param_hint="--key")
         else:
@@ -162,7 +165,7 @@ def verify(
     if as_json:
         say_json(report.as_json())
     else:
-        say(_verdict(report))
+        records.show_report(report)
     if not report.ok:
         raise typer.Exit(FAILED)
 
@@ -248,16 +251,3 @@ def _public_keys(given: list[str] | None) -> list[str]:
             raise typer.BadParameter("expected 64 hex digits, or their file", param_hint="--key")
         keys.append(key)
     return keys
-
-
-def _verdict(report: "Report") -> str:
-    if not report.ok:
-        first = f" The first bad record is {report.first_bad}." if report.first_bad else ""
-        return f"The log does NOT verify.{first}\n{report.problem}"
-    unsigned = report.records - report.signed
-    if not unsigned:
-        return f"The log verifies: {report.records:,} records, all signed."
-    return (
-        f"The log verifies: {report.records:,} records. The last {unsigned:,} are under no trusted"
-        " signature yet: their writer is running, has crashed, or has a key of its own."
-    )

@@ -15,7 +15,7 @@ from sandbox.cli.common import note, say
 from sandbox.text import one_line, size
 
 if TYPE_CHECKING:
-    from sandbox.audit import CallView, Note, Query, RunView, Stats
+    from sandbox.audit import CallView, Note, Query, Report, RunView, Stats
     from sandbox.audit.verify import Progress
     from sandbox.store import Store
 
@@ -130,6 +130,22 @@ def show_stats(stats: "Stats") -> None:
         for name, tally in (*sorted(stats.tools.items()), ("(all)", stats.total))
     ]
     table(("TOOL", "CALLS", *map(str.upper, statuses), "MEDIAN", "P95"), rows)
+
+
+def show_report(report: "Report") -> None:
+    if not report.ok:
+        first = f" The first bad record is {report.first_bad}." if report.first_bad else ""
+        say(f"The log does NOT verify.{first}\n{report.problem}")
+        return
+    unsigned = report.records - report.signed
+    say(f"The log verifies: {report.records:,} records{'' if unsigned else ', all signed'}.")
+    if unsigned:
+        say(
+            f"The last {unsigned:,} are under no trusted signature yet: their writer is running,"
+            " has crashed, or has a key of its own."
+        )
+    if report.by_others:
+        say(f"{report.by_others:,} were written under other keys, so their seals were not checked.")
 
 
 @contextmanager

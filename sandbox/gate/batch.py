@@ -9,12 +9,11 @@ from sandbox.calls import Result, Status
 from sandbox.errors import StoreError
 from sandbox.gate import tracing
 from sandbox.gate.attempt import Admitted, Attempt
-from sandbox.gate.recorder import Recorder
+from sandbox.gate.recorder import NOT_STARTED, Recorder
 from sandbox.gate.turns import Turns
 
 SIDE_BY_SIDE = 8
 
-_NO_STORE = "This call did not run, because it could not be recorded. Tell the user."
 _BROKEN = "This call failed inside the sandbox, through no fault of its own. Tell the user."
 _CANCELLED = "This call did not run, because it was cancelled."
 
@@ -96,7 +95,7 @@ class Batches:
     def _failed(self, attempt: Attempt, error: Exception) -> Result:
         if isinstance(error, StoreError):
             log.error("%s is stopped: %s", attempt.id, error)
-            return self._error(attempt, _NO_STORE)
+            return self._error(attempt, NOT_STARTED)
         log.error("%s failed in the gate.", attempt.id, exc_info=error)
         return self._error(attempt, _BROKEN)
 

@@ -94,7 +94,7 @@ class Consent:
         """The call as it was approved, to go through the whole gate once more."""
         stored = binding.unpack(self._store, row)
         request, note = stored.request, ""
-        arguments = request.arguments if row.edited is None else json.loads(row.edited)
+        arguments = request.arguments
         attempt = Attempt(request.id, attempt.run, ToolCall(request.tool, arguments), attempt.scope)
         attempt.after, attempt.approval = row.seq, stored
         if row.edited is not None:

@@ -24,6 +24,7 @@ HELD_BACK = (
     "This call has not run, because an earlier call in the same turn waits for approval."
     " Ask for it again once that one has been answered."
 )
+NOT_STARTED = "This call did not run, because it could not be recorded. Tell the user."
 _UNRECORDED = (
     "The tool ran, but its outcome could not be recorded, so it is withheld. Do not repeat the"
     " call. Tell the user."
@@ -59,7 +60,7 @@ class Recorder:
         """Tells a repeated batch from another one under the same key."""
         self._parse(attempt)
         arguments = self.redaction(attempt).arguments(attempt.parsed or {})
-        return digest(canonical([attempt.sent.name, arguments]))[:16]
+        return digest(self.scrub(canonical([attempt.sent.name, arguments])))[:16]
 
     def as_logged(self, attempt: Attempt) -> Json:
         """A call's arguments, before the gate has read them."""
@@ -95,28 +96,32 @@ class Recorder:
         """Use up the approval, reserve the budgets and record the decision, all or nothing."""
         body = self._decision(attempt)
         owner = self._store.database.presence()
-        with self._step(attempt) as writer:
-            allowance = attempt.allowance
-            if allowance and allowance.id not in allowances.in_force(writer.sql, call.run_id):
-                raise calls.Overtaken
-            budgets.reserve(writer.sql, call.run_id, decision.charges)
-            started = self._append(writer, attempt, RUNNING, body)
-            calls.mark_running(writer.sql, started, owner)
+        started = None
+        try:
+            with self._step(attempt) as writer:
+                allowance = attempt.allowance
+                if allowance and allowance.id not in allowances.in_force(writer.sql, call.run_id):
+                    raise calls.Overtaken
+                budgets.reserve(writer.sql, call.run_id, decision.charges)
+                started = self._append(writer, attempt, RUNNING, body)
+                calls.mark_running(writer.sql, started, owner)
+        except BaseException:
+            if started is not None:  # the commit may have got through, though its answer did not
+                calls.finish_later(self._store, started, Status.ERROR, {"content": NOT_STARTED})
+            raise
         return Admitted(attempt, call, offer, started)
 
     def finish(self, admitted: Admitted, outcome: Outcome) -> Result:
         attempt, call = admitted.attempt, admitted.call
         body = self._outcome(attempt, outcome)
-
-        def write() -> None:
+        try:
             with self._store.write() as writer:
                 calls.finish(writer, admitted.started, outcome.status, body)
-
-        try:
-            write()
-        except StoreError as error:
+        except BaseException as error:
+            calls.finish_later(self._store, admitted.started, outcome.status, body)
+            if not isinstance(error, StoreError):
+                raise
             log.error("The outcome of %s is not recorded yet: %s", call.id, error)
-            self._store.retry(write)
             return Result(call.id, Status.ERROR, None, _UNRECORDED, call.tool)
         content = attempt.note + outcome.content
         return Result(call.id, outcome.status, outcome.value, content, call.tool, outcome.limit)
@@ -206,7 +211,7 @@ class Recorder:
             "peak_memory": usage.peak_memory,
             "limit": outcome.limit,
             "printed": redaction.text(outcome.printed) or None,
-            "connections": redaction.value(self.scrubbed(outcome.connections)) or None,
+            "connections": self.scrubbed(outcome.connections) or None,
             "cancelled": attempt.scope.cancelled or None,
         }
         body.update({name: value for name, value in details.items() if value is not None})

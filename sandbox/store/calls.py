@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from sandbox.calls import JsonObject, Status
 from sandbox.store.database import Sql
-from sandbox.store.records import APPROVED, Record, now, select
+from sandbox.store.records import APPROVED, RUNNING, Record, now, select
 from sandbox.store.store import Store, Writer
 
 EXPIRED = "The request for approval expired, so the call did not run."
@@ -93,6 +93,18 @@ def finish(writer: Writer, started: Record, status: str, body: JsonObject) -> Re
     """Also after `unknown`: a process that only lost its connection still has the last word."""
     writer.sql("DELETE FROM running WHERE seq = ?", (started.seq,))
     return writer.append("outcome", started.run_id, body, started.call_id, started.tool, status)
+
+
+def finish_later(store: Store, started: Record, status: str, body: JsonObject) -> None:
+    """After a failed write, of which it is not known whether it reached the store."""
+
+    def write() -> None:
+        with store.write() as writer:
+            records = history(writer.sql, started.call_id)
+            if started in records and records[-1].status in (RUNNING, Status.UNKNOWN):
+                finish(writer, started, status, body)
+
+    store.retry(write)
 
 
 def withdraw(writer: Writer, last: Record, body: JsonObject) -> None:

@@ -74,7 +74,7 @@ class Database(ABC):
                     connection.run("ROLLBACK")
                 raise
         except self.failures as error:
-            raise self._failed(self._calls, error) from error
+            raise self.failure(error) from error
         finally:
             self._calls.lock.release()
 
@@ -90,6 +90,9 @@ class Database(ABC):
         for lane in (self._searches, self._calls):
             with lane.lock:
                 lane.drop()
+
+    def failure(self, cause: object) -> StoreError:
+        return StoreError(f"The store {self.name} cannot be used: {' '.join(str(cause).split())}")
 
     @abstractmethod
     def tables(self) -> set[str]: ...
@@ -130,25 +133,20 @@ class Database(ABC):
         try:
             return self._connection(lane).run(statement, parameters)
         except self.failures as error:
-            raise self._failed(lane, error) from error
+            raise self.failure(error) from error
         finally:
             lane.lock.release()
 
     def _enter(self, lane: Lane) -> None:
         if not lane.lock.acquire(timeout=PATIENCE):
-            raise StoreError(f"The store {self.name} has been busy for {PATIENCE:g} seconds.")
+            raise self.failure(f"it has been busy for {PATIENCE:g} seconds")
 
     def _connection(self, lane: Lane) -> Connection:
         if lane.connection is None:
             if self.closed:
-                raise StoreError(f"The store {self.name} has been closed.")
+                raise self.failure("it has been closed")
             lane.connection = self._connect()
         return lane.connection
-
-    def _failed(self, lane: Lane, error: Exception) -> StoreError:
-        with suppress(*self.failures):
-            lane.drop()
-        return StoreError(f"The store {self.name} cannot be used: {' '.join(str(error).split())}")
 
 
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()

@@ -28,6 +28,7 @@ class Keeper:
         self._thread: threading.Thread | None = None
         # What this process wrote is signed, not whatever the database holds by then.
         self._written = self._signed = (0, "")
+        self._warned = False
         self._owed: deque[Callable[[], object]] = deque()
 
     def wrote(self, seq: int, record_hash: str) -> None:
@@ -90,8 +91,10 @@ class Keeper:
         ):
             sql("INSERT INTO checkpoints VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", checkpoint)
             head = read_head(path)
-            if head and not head.is_in(sql):
-                # The old head is the evidence, so it stays.
-                log.error("The log no longer matches %s. Run `sandbox audit verify`.", path)
-            elif head is None or head.seq < checkpoint.seq:
+            # A head that no longer fits is the evidence, so it stays.
+            fits = head is None or head.is_in(sql)
+            if fits and (head is None or head.seq < checkpoint.seq):
                 os.replace(new_head, path)
+        if not fits and not self._warned:
+            self._warned = True
+            log.error("The log no longer fits its head %s. Run `sandbox audit verify`.", path)

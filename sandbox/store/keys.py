@@ -3,18 +3,15 @@
 import hashlib
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sandbox.errors import AuditError, StoreError
 from sandbox.store.database import Sql
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 
 class Checkpoint(NamedTuple):
@@ -52,35 +49,27 @@ class Key:
     """
 
     def __init__(self, path: Path) -> None:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
         try:
             if not path.exists():
                 _create(path)
-            self._seed = bytes.fromhex(path.read_text(encoding="ascii"))
-            if len(self._seed) != 32:
-                raise ValueError("expected 64 hex digits")
+            seed = bytes.fromhex(path.read_text(encoding="ascii"))
+            self._private = Ed25519PrivateKey.from_private_bytes(seed)
         except (OSError, ValueError) as error:
             raise StoreError(f"The log's key {path} cannot be used: {error}") from error
-        self._sealer = hashlib.blake2s(key=self._seed, digest_size=12, person=b"seal")
-        self.mark = hashlib.blake2s(key=self._seed, digest_size=4, person=b"mark").hexdigest()
+        self._sealer = hashlib.blake2s(key=seed, digest_size=12, person=b"seal")
+        self.public = self._private.public_key().public_bytes_raw().hex()
+        self.mark = self.public[:8]  # begins each of its seals
 
     def seal(self, record_hash: str) -> str:
         sealer = self._sealer.copy()
         sealer.update(record_hash.encode())
         return self.mark + sealer.hexdigest()
 
-    @cached_property
-    def public(self) -> str:
-        return self._private.public_key().public_bytes_raw().hex()
-
     def sign(self, seq: int, record_hash: str, purpose: str = "checkpoint") -> Checkpoint:
         unsigned = Checkpoint(seq, self.public, record_hash, "")
         return unsigned._replace(signature=self._private.sign(unsigned.message(purpose)).hex())
-
-    @cached_property
-    def _private(self) -> "Ed25519PrivateKey":
-        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-        return Ed25519PrivateKey.from_private_bytes(self._seed)
 
 
 def read_head(path: Path) -> Checkpoint | None:
@@ -112,3 +101,9 @@ def _create(path: Path) -> None:
     # A link fails if the name exists, so processes that start together end up with one key.
     with staged(path, os.urandom(32).hex()) as name, suppress(FileExistsError):
         os.link(name, path)
+    if sys.platform != "win32":  # records must not outlast their key in a power cut
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

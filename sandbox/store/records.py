@@ -4,9 +4,8 @@ import hashlib
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from json.encoder import encode_basestring_ascii as quoted
 
 from sandbox.calls import JsonObject, Result, Status
@@ -48,7 +47,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-@dataclass
+@dataclass(slots=True)
 class Record:
     seq: int
     time: int
@@ -60,11 +59,14 @@ class Record:
     text: str  # the body, as JSON
     hash: str = ""
     seal: str = ""
+    _body: JsonObject | None = field(default=None, init=False, repr=False, compare=False)
 
-    @cached_property
+    @property
     def body(self) -> JsonObject:
         try:
-            return dict(json.loads(self.text))
+            if self._body is None:
+                self._body = dict(json.loads(self.text))
+            return self._body
         except (ValueError, TypeError):
             raise AuditError(f"Record {self.seq} is damaged. Run `sandbox audit verify`.") from None
 

@@ -7,54 +7,49 @@ from sandbox.calls import Json, JsonObject
 
 REDACTED = "[redacted]"
 _SHORTEST = 3  # characters: anything shorter turns up in all text by chance
+_MOST = 200  # spellings to look for; past that, text is redacted whole
+_GAP = "\ud800"  # no argument holds it, so a gap is never redacted again
 
 
 def map_text(value: Json, change: Callable[[str], str]) -> Json:
+    """A number whose digits change becomes text."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
         return {map_text(key, change): map_text(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [map_text(item, change) for item in value]
+    if type(value) in (int, float) and (changed := change(str(value))) != str(value):
+        return changed
     return value
 
 
 class Redaction:
     """Hides some of a call's arguments, also where a result or a message repeats them."""
 
-    def __init__(self, names: Sequence[str], *calls: JsonObject) -> None:
+    def __init__(self, names: Sequence[str], arguments: JsonObject) -> None:
         self._names = names
-        found = {
-            spelling
-            for arguments in calls
-            for name in names
-            for text in _texts(arguments.get(name))
-            if len(text) >= _SHORTEST
-            for spelling in _spellings(text)
-        }
-        self._values = sorted(found, key=len, reverse=True)
+        texts = (text for name in names for text in _texts(arguments.get(name)))
+        found = {each for text in texts if len(text) >= _SHORTEST for each in _spellings(text)}
+        self._spellings = sorted(found, key=len, reverse=True)
 
     def arguments(self, arguments: JsonObject) -> JsonObject:
-        """The other arguments stay exactly as they were judged."""
+        """The others stay whole. Else a model could hide one, by repeating it as sensitive."""
         if not self._names:
             return arguments
         return {name: REDACTED if name in self._names else v for name, v in arguments.items()}
 
     def text(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, REDACTED)
-        return text
+        if not (self._spellings and text):
+            return text
+        if len(self._spellings) > _MOST:
+            return REDACTED
+        for spelling in self._spellings:
+            text = text.replace(spelling, _GAP)
+        return text.replace(_GAP, REDACTED)
 
     def value(self, value: Json) -> Json:
-        if not self._values:
-            return value
-        if isinstance(value, dict):
-            return {self.text(key): self.value(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.value(item) for item in value]
-        if isinstance(value, str):
-            return self.text(value)
-        return REDACTED if str(value) in self._values else value
+        return map_text(value, self.text) if self._spellings else value
 
 
 def _texts(value: Json) -> Iterator[str]:
@@ -67,4 +62,4 @@ def _texts(value: Json) -> Iterator[str]:
 
 def _spellings(text: str) -> set[str]:
     quoted = (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text))
-    return {text, *(spelling[1:-1] for spelling in quoted)}
+    return {text, text.casefold(), *(spelling[1:-1] for spelling in quoted)}

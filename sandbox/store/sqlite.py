@@ -1,5 +1,6 @@
 """A store in one SQLite file, for the processes of one machine."""
 
+import glob
 import os
 import sqlite3
 import time
@@ -45,7 +46,7 @@ class Sqlite(Database):
         self.name = str(path)
         self.key_file = (keys or path.parent) / f"{path.name}.key"
         self.head_file = self.key_file.with_suffix(".head")
-        self.files = (path.with_name(f"{path.name}*"), *([keys] if keys else []))
+        self.files = (path.with_name(f"{glob.escape(path.name)}*"), *([keys] if keys else []))
         self._presence = Presence(Path(f"{path}.live"))
         self._wal = f"{path}-wal"
         super().__init__()
@@ -77,10 +78,12 @@ class Sqlite(Database):
                 time.sleep(0.01)
 
     def presence(self) -> int:
+        if self.closed:
+            raise self.failure("it has been closed")
         try:
             return self._presence.enter()
         except OSError as error:
-            raise StoreError(f"The store {self.name} cannot be used: {error}") from error
+            raise self.failure(error) from error
 
     def is_present(self, owner: int) -> bool:
         return self._presence.holds(owner)

@@ -4,7 +4,6 @@ import atexit
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -56,6 +55,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.name = database.name
+        self._key: Key | None = None
         self._keepers: dict[int, Keeper] = {}
         atexit.register(self.close)
 
@@ -70,20 +70,23 @@ class Store:
         """What must be hidden from every tool."""
         return self.database.files
 
-    @cached_property
+    @property
     def key(self) -> Key:
         """Made on first need."""
+        if self._key is not None:
+            return self._key
         database = self.database
         if not database.shared and database.read(_LAST) and not database.key_file.exists():
             raise StoreError(
                 f"The log's key {database.key_file} is missing. Put it back, set SANDBOX_KEYS to"
                 " its folder, or start a new store."
             )
-        return Key(database.key_file)
+        self._key = Key(database.key_file)
+        return self._key
 
     def prepare_to_write(self) -> None:
         """Fail at start-up, and not at the first call. The files to protect then all exist."""
-        self.key.seal(GENESIS)
+        self._own_keeper()
         self.database.presence()
 
     def is_intact(self, record: Record) -> bool:
@@ -104,7 +107,8 @@ class Store:
             self._own_keeper().wrote(writer.last.seq, writer.last.hash)
 
     def retry(self, write: Callable[[], object]) -> None:
-        self._own_keeper().retry(write)
+        if not self.database.closed:
+            self._own_keeper().retry(write)
 
     def sign(self) -> None:
         """Sign what this process has written now, and not within the next second."""
@@ -132,7 +136,7 @@ def open_store(location: str | os.PathLike[str] | None = None, *, create: bool =
     except BaseException as error:
         database.close()
         if isinstance(error, OSError):
-            raise StoreError(f"The store {database.name} cannot be opened: {error}") from error
+            raise database.failure(error) from error
         raise
     return Store(database)
 
