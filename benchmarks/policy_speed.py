@@ -9,7 +9,8 @@ from statistics import median
 from sandbox import Executor, Status
 from sandbox.policy import load_policy
 from sandbox.policy.links import links
-from sandbox.policy.vouchers import Source, Vouchers
+from sandbox.policy.values import Source
+from sandbox.policy.vouchers import Vouchers
 
 PROMPT = "Mail ann@example.com the link https://example.com/report"
 TEXTS = {

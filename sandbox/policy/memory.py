@@ -4,11 +4,15 @@ import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from sandbox.calls import Call, Event, Json, Status
-from sandbox.policy.values import leaves, split, structured
-from sandbox.policy.vouchers import Source, Vouchers
+from sandbox.policy.values import Source, leaves, split, structured
+
+if TYPE_CHECKING:
+    from sandbox.policy.vouchers import Vouchers
 
 KEPT_TEXT = 2_000_000  # characters of untrusted text, kept only to say where a value was seen
 
@@ -35,11 +39,17 @@ class Memory:
         self._read_events = read_events
         self._position = 0
         self._calls = 0
-        self._user = Vouchers()
-        self._results = Vouchers()
         self._written: dict[str, int] = {}  # each word of the model's own, and its first position
         self._untrusted: deque[tuple[str, str]] = deque()
         self._untrusted_size = 0
+
+    @cached_property
+    def _user(self) -> "Vouchers":
+        return _new_vouchers()
+
+    @cached_property
+    def _results(self) -> "Vouchers":
+        return _new_vouchers()
 
     def catch_up(self) -> None:
         for value in leaves(dict(self._context)):
@@ -128,6 +138,12 @@ class Memory:
                 shown = subject if re.fullmatch(r"[\w./:-]{2,}", subject) else repr(subject)
                 return f"{shown}, read in call {self._calls}"
         return f"the result of {call.tool}, read in call {self._calls}"
+
+
+def _new_vouchers() -> "Vouchers":
+    from sandbox.policy.vouchers import Vouchers  # slow to import, and many runs never need it
+
+    return Vouchers()
 
 
 def _words(text: str) -> set[str]:

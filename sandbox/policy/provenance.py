@@ -6,7 +6,6 @@ from itertools import islice
 
 from sandbox.calls import Call
 from sandbox.policy.addresses import mailbox
-from sandbox.policy.links import links
 from sandbox.policy.memory import Memory
 from sandbox.policy.model import ToolPolicy
 from sandbox.policy.values import leaves, split
@@ -26,6 +25,8 @@ def doubts(tool: ToolPolicy, call: Call, memory: Memory) -> tuple[str, ...]:
 
 
 def _doubts(tool: ToolPolicy, call: Call, memory: Memory) -> Iterator[str]:
+    from sandbox.policy.links import links  # slow to import, and many runs never need it
+
     read = f"This run has read untrusted text ({memory.first_untrusted})"
     if memory.first_private:
         yield f"{read} and private data ({memory.first_private}), which this call could pass on."

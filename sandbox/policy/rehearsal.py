@@ -79,7 +79,7 @@ def run_tests(judge: Judge, validate: Validate) -> Iterator[Trial]:
         except (ValueError, InvalidArguments) as error:
             raise policy.error(where, str(error)) from None
         line = policy.document.line(where)
-        yield Trial(test.get("name", test["call"]), line, test["expect"], got, why)
+        yield Trial(test.get("name") or test["call"], line, test["expect"], got, why)
 
 
 def _take_step(judge: Judge, rehearsal: Rehearsal, step: JsonObject) -> None:

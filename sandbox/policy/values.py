@@ -2,8 +2,17 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from sandbox.calls import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The event that a value came from."""
+
+    position: int
+    asked_with: frozenset[str] = frozenset()  # the words in the arguments of its call
 
 
 def leaves(value: Json, *, with_keys: bool = False) -> Iterator[str]:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from sandbox.policy.links import CJK, WIDE_PUNCTUATION, could_be_file
+from sandbox.policy.values import Source
 
 _MOST_PLACES = 32  # for one word; a phrase that is missed costs a question, never safety
 
@@ -16,12 +16,6 @@ _WORD_END = re.compile(rf"(?<=[{CJK}])|[{_TAIL}]{{0,8}}(?:[{_BREAKS}{CJK}]|\Z)")
 _ADDRESS = re.compile(r"[\w.+-]+@[\w.-]+", re.ASCII)
 _URL = re.compile(r"(?:https://)?([\w-]+(?:\.[\w-]+)+)([:/?#].*)?", re.ASCII | re.IGNORECASE)
 _SHORT = re.compile(r"[\W_]*+(?:\d[\W_]*+){0,4}|.")
-
-
-@dataclass(frozen=True, slots=True)
-class Source:
-    position: int
-    asked_with: frozenset[str] = frozenset()  # the words in the arguments of its call
 
 
 class Vouchers:

@@ -3,7 +3,8 @@ import pytest
 from sandbox import Answer, Status
 from sandbox.calls import Call, Verdict
 from sandbox.policy.links import links
-from sandbox.policy.vouchers import Source, Vouchers
+from sandbox.policy.values import Source
+from sandbox.policy.vouchers import Vouchers
 
 POLICY = """
 tools:
