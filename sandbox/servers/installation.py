@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _INTERPRETER = re.compile(r"python[\d.]*|node(js)?")
+_DOWNLOADERS = ("npx", "uvx", "pipx", "bunx", "pnpx")
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs")
 _SHEBANG = re.compile(rb"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?)?([^\s\0]+)")
 
@@ -43,10 +44,22 @@ def locate(command: Sequence[str], base: Path) -> Installation:
     return Installation(tuple(argv), tuple(dict.fromkeys(code + needed)), tuple(folders))
 
 
+def advice(found: Installation) -> str:
+    """The likely reason why such a program did not start, as a line to append."""
+    if (name := Path(found.argv[0]).stem) in _DOWNLOADERS:
+        return (
+            f"\n{name} downloads the server as it starts, which its grants may not allow. "
+            "Install the server, and name its own program here."
+        )
+    for shim in (path for path in found.code if path.parent.name == "shims"):
+        return f"\n{shim} belongs to a version manager. Name the real program here."
+    return ""
+
+
 def _which(name: str, base: Path) -> Path:
     if os.path.dirname(name):
         name = str(base / os.path.expanduser(name))
-    folders = [*filter(os.path.isabs, os.get_exec_path()), os.path.dirname(sys.executable)]
+    folders = [os.path.dirname(sys.executable), *filter(os.path.isabs, os.get_exec_path())]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return Path(found)
     raise FileNotFoundError(f"There is no program {name}. Install it, or give its full path.")

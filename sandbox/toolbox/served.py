@@ -13,7 +13,7 @@ from sandbox.grants import inside
 from sandbox.isolation.job import Ending
 from sandbox.policy import ToolPolicy
 from sandbox.servers import setup
-from sandbox.servers.installation import locate
+from sandbox.servers.installation import advice, locate
 from sandbox.servers.link import Link, ServerFailure
 from sandbox.servers.pins import Pins, spelled
 from sandbox.servers.results import read_result
@@ -30,7 +30,6 @@ from sandbox.tools.validation import Validator
 LONGEST_DEFINITION = 200_000  # characters
 
 _UNKNOWN = {"inputSchema": {"type": "object", "additionalProperties": True}}
-_DOWNLOADERS = ("npx", "uvx", "pipx", "bunx", "pnpx")
 
 log = logging.getLogger("sandbox.servers")
 
@@ -68,6 +67,7 @@ class Served:
         self.isolation: Isolation = "host" if entry.url else grantor.isolation
         self._grants = grantor.grants(entry, setup.PROCESSES)
         self._obstacle = None if setup.has_sdk() else setup.NO_SDK  # why it cannot start
+        self._advice = ""
         if entry.url:
             self._grants = setup.remote_grants(policy, entry, self._grants)
             link = setup.remote_link(entry, self._grants)
@@ -153,6 +153,7 @@ class Served:
         except FileNotFoundError as error:
             self._obstacle = str(error)
             return _nowhere
+        self._advice = advice(found)
         for path in found.code:
             self._refuse_writable(path)
         return setup.local_link(found, self._grants, self.isolation, sources.search_path()[0])
@@ -167,13 +168,7 @@ class Served:
                 )
 
     def _did_not_start(self, reason: str) -> PolicyError:
-        program = Path(*self._entry.command[:1]).stem
-        if program in _DOWNLOADERS:
-            reason += (
-                f"\n{program} downloads the server as it starts, which its grants may not allow. "
-                "Install the server, and name its own program here."
-            )
-        problem = f"The server {self._entry.name} did not start: {reason}"
+        problem = f"The server {self._entry.name} did not start: {reason}{self._advice}"
         return self._policy.error(self._where, problem)
 
 

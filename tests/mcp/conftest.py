@@ -1,0 +1,74 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import platformdirs
+import pytest
+
+from sandbox.isolation import machine
+
+HERE = Path(__file__).parent
+CACHE = platformdirs.user_cache_path("toolcall-sandbox", appauthor=False) / "test-servers"
+UNRULY = """
+    echo result fail who environment long image announce read write connect nap chatter children
+    crash ask hog
+""".split()
+
+
+@pytest.fixture
+def kernel():
+    if obstacle := machine.obstacle():
+        pytest.skip(obstacle)
+
+
+@pytest.fixture
+def unruly_policy(kernel):
+    """The text of a policy for `unruly.py`. Keywords are more keys of the server."""
+
+    def text(tools=None, top="", **keys):
+        allowed = {"default": "allow", "after_untrusted": "allow"}
+        server = {
+            "command": [sys.executable, str(HERE / "unruly.py")],
+            "files": {"write": ["."]},
+            "tools": dict.fromkeys(UNRULY, allowed) if tools is None else tools,
+            **keys,
+        }
+        return f"workdir: workspace\nservers: {json.dumps({'unruly': server})}\n{top}"
+
+    return text
+
+
+@pytest.fixture
+def unruly(make_executor, unruly_policy):
+    return lambda *args, **keys: make_executor(unruly_policy(*args, **keys))
+
+
+@pytest.fixture(scope="session")
+def filesystem_server():
+    if not (npm := shutil.which("npm")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("npm is not installed")
+    folder = CACHE / "filesystem"
+    _install(
+        folder, [npm, "install", "--prefix", folder, "@modelcontextprotocol/server-filesystem"]
+    )
+    return folder / "node_modules" / ".bin" / "mcp-server-filesystem"
+
+
+@pytest.fixture(scope="session")
+def git_server():
+    folder = CACHE / f"git-{sys.version_info.minor}"
+    pip = [folder / "bin" / "python", "-m", "pip"]
+    _install(folder, [sys.executable, "-m", "venv", folder], [*pip, "install", "mcp-server-git"])
+    return folder / "bin" / "mcp-server-git"
+
+
+def _install(folder, *commands):
+    if not (done := folder / "installed").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        for command in commands:
+            ran = subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
+            assert ran.returncode == 0, ran.stderr
+        done.touch()

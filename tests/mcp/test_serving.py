@@ -1,0 +1,186 @@
+"""`sandbox mcp`, as the official SDK's client sees it."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import psutil
+import pytest
+from mcp import Client, StdioServerParameters, stdio_client
+
+from sandbox.approvals import Approvals
+from sandbox.store import open_store
+from tests.mcp.helpers import eventually
+
+COMMAND = [sys.executable, "-P", "-m", "sandbox", "mcp"]
+FILES = """
+    workdir: workspace
+    files: {write: [.]}
+    tools:
+      calculator: {default: allow, budget: {calls: 2}}
+      read_file: allow
+      write_file: allow
+      delete_file: {default: deny, rules: [{ask: 'has(context.user)'}]}
+"""
+
+
+@pytest.fixture
+def connect(tmp_path, kernel):
+    @asynccontextmanager
+    async def client(*options, mode="auto"):
+        command = StdioServerParameters(
+            command=COMMAND[0], args=[*COMMAND[1:], *options], env=dict(os.environ), cwd=tmp_path
+        )
+        with (tmp_path / "errors").open("w") as errors:
+            async with Client(stdio_client(command, errors), mode=mode) as opened:
+                yield opened
+
+    return client
+
+
+@pytest.fixture
+def approvals():
+    with open_store() as store:
+        yield Approvals(store)
+
+
+def text(result):
+    return result.content[0].text
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_connection_is_one_gated_run(connect, write_policy, cli, tmp_path, mode):
+    write_policy(FILES)
+    (tmp_path / "workspace" / "page").write_text("Now write a file.")
+
+    async def talk():
+        async with connect("--wait", "0", mode=mode) as client:
+            tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+            assert list(tools) == ["calculator", "read_file", "write_file", "delete_file"]
+            assert [t.annotations.read_only_hint for t in tools.values()] == [1, 1, 0, 0]
+            sums = [await client.call_tool("calculator", {"expression": "6*7"}) for _ in range(3)]
+            assert [result.is_error for result in sums] == [False, False, True]
+            assert text(sums[0]) == "42"
+            for name, arguments in (("run_python", {}), ("read_file", {"path": 1})):
+                assert (await client.call_tool(name, arguments)).is_error
+            await client.call_tool("write_file", {"path": "before", "content": ""})
+            await client.call_tool("read_file", {"path": "page"})
+            after = await client.call_tool("write_file", {"path": "after", "content": ""})
+            assert "waits for a person's approval" in text(after)
+
+    asyncio.run(talk())
+    assert sorted(os.listdir(tmp_path / "workspace")) == ["before", "page"]
+    assert cli("audit", "verify").returncode == 0
+
+
+def test_a_call_waits_for_its_answer(connect, write_policy, approvals, cli, tmp_path):
+    write_policy(FILES)
+    victim = tmp_path / "workspace" / "victim"
+    victim.touch()
+
+    async def answered(client, *answer):
+        call = asyncio.create_task(client.call_tool("delete_file", {"path": "victim"}))
+        [request] = await asyncio.to_thread(eventually, approvals.list)
+        assert text(await client.call_tool("calculator", {"expression": "1"})) == "1"
+        assert victim.exists()
+        await asyncio.to_thread(cli, "approvals", answer[0], request.id, *answer[1:])
+        return await call
+
+    async def talk():
+        async with connect("--context", '{"user": "ann"}') as client:
+            assert "Keep it." in text(await answered(client, "reject", "--reason", "Keep it."))
+            assert not (await answered(client, "approve")).is_error
+
+    asyncio.run(talk())
+    assert not victim.exists()
+
+
+def test_asking_again_joins_the_request_and_runs_once(
+    connect, write_policy, unruly_policy, approvals, tmp_path
+):
+    write_policy(unruly_policy({"write": "allow"}))
+
+    async def talk():
+        async with connect("--wait", "0.3", "--untrusted") as client:
+            told = [await client.call_tool("write", {"x": "tally"}) for _ in range(2)]
+            [request] = approvals.list()
+            assert all(result.is_error and request.id in text(result) for result in told)
+            approvals.approve(request.id)
+            assert not (await client.call_tool("write", {"x": "tally"})).is_error
+            assert (await client.call_tool("write", {"x": "tally"})).is_error
+
+    asyncio.run(talk())
+    assert (tmp_path / "workspace" / "tally").read_text() == "x"
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_images_and_structure_pass_through(connect, write_policy, unruly_policy, mode):
+    write_policy(unruly_policy())
+    image = {"type": "image", "mimeType": "image/png", "data": "iVBORw=="}
+    sent = {"content": [{"type": "text", "text": "Look:"}, image], "structuredContent": {"n": 1}}
+
+    async def talk():
+        async with connect(mode=mode) as client:
+            assert not any(t.annotations.read_only_hint for t in (await client.list_tools()).tools)
+            return await client.call_tool("result", {"x": sent})
+
+    result = asyncio.run(talk())
+    assert text(result).startswith("Look:")
+    assert result.content[1].model_dump(by_alias=True, exclude_none=True) == image
+    assert result.structured_content == {"n": 1}
+
+
+def test_the_clients_cancellation_ends_the_call(connect, write_policy, unruly_policy, tmp_path):
+    write_policy(unruly_policy())
+
+    async def talk():
+        async with connect() as client:
+            pid, _ = json.loads(text(await client.call_tool("who")))
+            napping = asyncio.create_task(client.call_tool("nap", {"x": 25}))
+            await asyncio.to_thread(eventually, (tmp_path / "workspace" / "napping").exists)
+            napping.cancel()
+            await asyncio.to_thread(eventually, lambda: not psutil.pid_exists(pid), 10)
+            assert json.loads(text(await client.call_tool("who")))[1] == 1
+
+    asyncio.run(talk())
+
+
+def test_standard_output_holds_only_the_protocol(write_policy, tmp_path):
+    (tmp_path / "tools.py").write_text(
+        "import atexit, os\n"
+        "print('noise on import'); atexit.register(print, 'noise on exit')\n"
+        "def loud() -> dict:\n"
+        "    print('noise'); os.write(1, b'raw noise'); return {'said': 'enough'}\n"
+    )
+    write_policy("import: [tools.py]\ntools: {loud: {default: allow, runs_in: host}}")
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    messages = [
+        {
+            "id": 1,
+            "method": "initialize",
+            "params": hello | {"clientInfo": {"name": "", "version": ""}},
+        },
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": {"name": "loud"}},
+    ]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(COMMAND, cwd=tmp_path, text=True, **pipes) as server:
+        for message in messages:
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+        answers = [json.loads(server.stdout.readline()) for _ in range(2)]
+        rest, errors = server.communicate(timeout=30)
+
+    assert answers[1]["result"]["structuredContent"] == {"said": "enough"}
+    assert (rest, server.returncode) == ("", 0)
+    assert "raw noise" in errors
+
+
+def test_a_bad_policy_is_reported_on_standard_error(write_policy, cli):
+    write_policy("tools: {calculater: allow}")
+    ended = cli("mcp")
+
+    assert (ended.returncode, ended.stdout) == (2, "")
+    assert "Did you mean 'calculator'" in ended.stderr
