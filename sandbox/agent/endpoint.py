@@ -95,7 +95,8 @@ class Endpoint:
         return step
 
     def _request(self, history: list[JsonObject], schemas: list[JsonObject], choice: str) -> Json:
-        # `extra_body` goes out untouched, so options that the SDK has never heard of work too.
+        # `extra_body` goes out untouched: options that the SDK has never heard of work too, and
+        # it does not walk the whole history at each step.
         body = {**self.options, **self.options.get("extra_body", {}), "extra_body": None}
         for_the_sdk = {name: body.pop(name) for name in _FOR_THE_SDK if name in body}
         if schemas:
@@ -106,9 +107,9 @@ class Endpoint:
             body["tool_choice"] = None  # the default, and not every server knows the field
         return {
             "model": self.model,
-            self.api.history_field: history,
+            self.api.history_field: [],
             "stream": self.stream,
-            "extra_body": without_nulls(body),
+            "extra_body": {**without_nulls(body), self.api.history_field: history},
             **for_the_sdk,
         }
 

@@ -12,6 +12,7 @@ from sandbox.cli.common import (
     JsonOption,
     PolicyOption,
     StoreOption,
+    note,
     parse_context,
 )
 
@@ -72,8 +73,12 @@ def resume(
 
 
 def _converse(run_id: str | None, prompt: str | None, context: str | None, **flags: Any) -> None:
-    from sandbox.cli.chat import chat
-    from sandbox.cli.conversation import open_conversation
+    try:
+        from sandbox.cli.chat import chat
+        from sandbox.cli.conversation import open_conversation
 
-    with open_conversation(run_id, prompt, context=parse_context(context), **flags) as conversation:
-        raise typer.Exit(chat(conversation) if conversation.is_chat else conversation.turn(prompt))
+        with open_conversation(run_id, prompt, context=parse_context(context), **flags) as opened:
+            raise typer.Exit(chat(opened) if opened.is_chat else opened.turn(prompt))
+    except KeyboardInterrupt:  # before or after a turn, which reports its own
+        note("Interrupted.")
+        raise

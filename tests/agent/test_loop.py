@@ -218,3 +218,31 @@ def test_your_own_loop_with_the_responses_api(serve, executor):
     history += [*output, *run.execute(output)]
     assert responses.create(model="m", input=history, tools=tools).output_text == "Done."
     assert answers(model.requests[1]) == ["noted a"]
+
+
+@pytest.mark.parametrize("client_kind", ["sync", "async"])
+def test_cancelling_arun_while_the_model_thinks_loses_nothing(
+    serve, executor, effects, client_kind
+):
+    asked, release = threading.Event(), threading.Event()
+
+    def slow(request):
+        asked.set()
+        release.wait(20)
+        return calls(call("note", text="too late"))
+
+    model = serve(calls(call("note")), slow, say("Done."))
+
+    async def main():
+        async with model.async_client() as client:
+            agent = Agent(executor, model.client() if client_kind == "sync" else client, "m")
+            run = agent.start("Go.")
+            task = asyncio.create_task(agent.aresume(run))
+            await asyncio.to_thread(asked.wait, 20)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            release.set()
+            return await agent.aresume(run.id)
+
+    assert (asyncio.run(main()).text, effects()) == ("Done.", ["nothing"])
