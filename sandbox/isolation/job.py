@@ -74,7 +74,8 @@ def longest_reply(grants: Grants) -> int:
 def command(module: str) -> list[str]:
     """Starts a module of `inside`, in an interpreter that ignores the environment."""
     start = (
-        f"import sys; sys.path.append({os.path.dirname(PACKAGE)!r}); "
+        f"import sys; sys.path.insert(0, {os.path.dirname(PACKAGE)!r}); "
+        "import sandbox; del sys.path[0]; "
         f"from sandbox.isolation.inside.{module} import main; main()"
     )
     return [sys.executable, "-I", "-X", "utf8", "-c", start]
