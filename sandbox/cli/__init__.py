@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sandbox.cli import approvals, audit, call, demo, doctor, init, policy, run
+from sandbox.cli import approvals, audit, call, demo, doctor, init, mcp, policy, run, serve
 from sandbox.cli.common import FAILED, WRONG_USAGE, note
 from sandbox.errors import PolicyError, SandboxError, ToolError
 
@@ -16,11 +16,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, init.init, run.run, call.call, run.resume, doctor.doctor):
+for command in (
+    demo.demo,
+    init.init,
+    run.run,
+    call.call,
+    run.resume,
+    doctor.doctor,
+    serve.serve,
+    mcp.mcp,
+):
     app.command()(command)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
 app.add_typer(policy.app, name="policy")
+app.add_typer(mcp.servers_app, name="servers")
+app.add_typer(serve.tokens_app, name="tokens")
 
 
 def main() -> None:
