@@ -1,17 +1,13 @@
 """A listed destination works from unmodified clients, and nothing else is reachable."""
 
-import datetime
 import socket
-import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from sandbox.isolation.linux import egress
+from tests.tls import server_context
 
 
 class Site(BaseHTTPRequestHandler):
@@ -99,18 +95,7 @@ def test_programs(command, serve, argv):
 
 
 def test_https_checks_the_real_certificate(make_executor, serve, tmp_path):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName("a.api.test")]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    (tmp_path / "ca.pem").write_bytes(certificate.public_bytes(pem))
-    (tmp_path / "key").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key")
+    tls = server_context("a.api.test", tmp_path / "ca.pem")
     port = serve(tls=tls).server_port
     keys = (
         f"{private('*.api.test', port)}, files: {{read: [ca.pem]}}, env: {{SSL_CERT_FILE: ca.pem}}"
@@ -220,5 +205,9 @@ def test_connections_and_refusals_are_in_the_record(python, serve, cli):
             socket.create_connection(("other" + ".test", {port}))
     """
     shown = cli("audit", "show", python(private("api.test", port))(code).id).stdout
-    assert f"api.test:{port}" in shown
-    assert "other.test" in shown
+    connections = [line for line in shown.splitlines() if '"allowed"' in line]
+    assert (
+        f'"host": "api.test", "port": {port}, "address": "127.0.0.1", "allowed": true'
+        in connections[0]
+    )
+    assert '"host": "other.test", "port": null, "address": null, "allowed": false' in connections[1]
