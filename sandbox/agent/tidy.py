@@ -7,7 +7,7 @@ import secrets
 from sandbox.calls import Json, JsonObject, ToolCall
 from sandbox.errors import InvalidArguments
 from sandbox.tools.arguments import parse
-from sandbox.tools.wire import read_tool_calls
+from sandbox.tools.wire import CUT_OFF, read_tool_calls
 
 
 def sendable(value: Json) -> Json:
@@ -35,8 +35,11 @@ def tidy_call(
     item[id_field] = call_id
     used_ids.add(call_id)
 
-    if cut_off and not str(body.get("arguments") or "").strip():
-        body["arguments"] = "{"  # or it would pass for a call with no arguments
+    arguments = body.get("arguments", "")
+    if not isinstance(arguments, str):  # as text, it can be stored whatever it holds
+        body["arguments"] = json.dumps(arguments, ensure_ascii=False)
+    elif cut_off and not arguments.strip():
+        body["arguments"] = CUT_OFF  # or it would pass for a call with no arguments
     (call,) = read_tool_calls([item])
     body["name"] = re.sub(r"[^\w-]", "_", call.name[:64], flags=re.ASCII) or "_"
     body["arguments"] = _history_arguments(call.arguments)

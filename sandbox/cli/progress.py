@@ -1,6 +1,5 @@
 """Shows an agent at work: its answer on standard output, all else on standard error."""
 
-import json
 from dataclasses import asdict
 
 from sandbox.agent import Listener, Reply
@@ -35,9 +34,7 @@ class Progress(Listener):
         if (tool := self._executor.policy.tools.get(call.name)) and tool.sensitive:
             note(f"  {call.name}\n    {result.status}")
             return
-        raw = call.arguments
-        arguments = raw if isinstance(raw, str) else json.dumps(raw, ensure_ascii=False)
-        shown = self._executor.toolbox.secrets.scrub(f"{call.name} {arguments}")
+        shown = self._executor.toolbox.secrets.scrub(f"{call.name} {call.arguments or ''}")
         note(f"  {_short(shown)}\n    {result.status}: {_short(result.content)}")
 
     def on_retry(self, reason: str) -> None:

@@ -17,7 +17,6 @@ from sandbox.store import runs
 from sandbox.tools.wire import read_tool_calls
 
 ATTACHMENT = "The model was shown a file or an image."
-CUT_OFF = "{"  # stands for arguments that the reply ended in, so that the gate refuses them
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from langgraph.prebuilt import ToolRuntime
 
 from sandbox.calls import JsonObject, Result, Status
 from sandbox.executor import Executor
-from sandbox.integrations.bridge import ATTACHMENT, CUT_OFF, Bridge, Request
+from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
+from sandbox.tools.wire import CUT_OFF
 
 # An argument that `ToolNode` fills in, and takes away from a model that tries to.
 _RUNTIME = "_sandbox_runtime"
@@ -29,7 +30,8 @@ class _GatedTool(StructuredTool):
 
     def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
         arguments = dict(tool_input)
-        return (arguments, tool_call_id, arguments.pop(_RUNTIME, None)), {}
+        is_in_graph = isinstance(arguments.get(_RUNTIME), ToolRuntime)
+        return (arguments, tool_call_id, arguments.pop(_RUNTIME) if is_in_graph else None), {}
 
     def _filter_injected_args(self, tool_input: JsonObject) -> JsonObject:
         return {name: value for name, value in tool_input.items() if name != _RUNTIME}
@@ -73,11 +75,13 @@ def _request(
         (i for i, message in enumerate(messages) if isinstance(message, AIMessage)), default=-1
     )
     calls = getattr(messages[at], "tool_calls", []) if messages else []
-    sent = [(call["id"], call["name"], call["args"]) for call in calls]
-    if (call_id, name, arguments) not in sent:
+    places = [i for i, call in enumerate(calls) if (call["id"], call["name"]) == (call_id, name)]
+    if not places:
         return Request(name, arguments, call_id, reply=object())
 
-    reply, position = messages[at], sent.index((call_id, name, arguments))
+    # Ids may repeat, and middleware may have changed the arguments.
+    position = next((i for i in places if calls[i]["args"] == arguments), places[-1])
+    reply = messages[at]
     if position == len(calls) - 1 and _is_cut_off(reply.response_metadata):
         arguments = CUT_OFF
     answered = {m.tool_call_id for m in messages[at:] if isinstance(m, ToolMessage)}

@@ -14,8 +14,9 @@ from pydantic_ai.messages import (
 )
 
 from sandbox.executor import Executor
-from sandbox.integrations.bridge import ATTACHMENT, CUT_OFF, Bridge, Request
+from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
+from sandbox.tools.wire import CUT_OFF
 
 _AS_SENT = "_sandbox_as_sent"
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from sandbox.calls import JsonObject, Result, ToolCall
 
+CUT_OFF = "{"  # stands for arguments that a reply ended in, so that the gate refuses them
+
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
 
 

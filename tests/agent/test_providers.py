@@ -136,7 +136,16 @@ def test_unambiguous_shapes_of_arguments_run(talk, mode, effects, arguments, eff
 
 @pytest.mark.parametrize(
     "arguments",
-    [A[:-1], A + B, "{'text': 'a'}", f"[{A}]", json.dumps(json.dumps(A)), '{"text": "\ud800"}', 5],
+    [
+        A[:-1],
+        A + B,
+        "{'text': 'a'}",
+        f"[{A}]",
+        json.dumps(json.dumps(A)),
+        '{"text": "\ud800"}',
+        5,
+        {"pause": float("nan")},
+    ],
     ids=ascii,
 )
 def test_other_arguments_neither_run_nor_enter_the_history(talk, mode, effects, arguments):

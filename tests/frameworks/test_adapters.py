@@ -193,3 +193,4 @@ def test_a_langchain_tool_also_works_outside_a_graph(executor):
 
     calculator = gated_tools(executor, executor.start())[0]
     assert calculator.invoke({"expression": "6*7"}) == "42"
+    assert "_sandbox_runtime" in calculator.invoke({"expression": "1", "_sandbox_runtime": "x"})
