@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sandbox.calls import Json, JsonObject, Result, ToolCall
-from sandbox.errors import RunError
 from sandbox.gate.attempt import Attempt, RunState, keyed_id, new_id
 from sandbox.gate.batch import Batches
 from sandbox.gate.recorder import Recorder
@@ -141,8 +140,6 @@ class Run:
         return self._services.batches.results(attempts) if attempts else []
 
     def _proceed(self, call_id: str, scope: Scope) -> Result:
-        last = calls.latest(self._sql, one_line(call_id)) if call_id else None
-        if last is None or last.run_id != self.id:
-            raise RunError(f"The run {self.id} has no call {call_id[:80]!r}.")
-        sent = ToolCall(last.tool, None)
-        return self._services.batches.proceed(Attempt(last.call_id, self._state, sent, scope))
+        # Which tool, and what arguments, is for the stored request to say.
+        attempt = Attempt(one_line(call_id[:80]), self._state, ToolCall("", None), scope, after=0)
+        return self._services.batches.proceed(attempt)

@@ -1,36 +1,15 @@
-"""What a built-in file tool is about to change, for the approver."""
+"""A unified diff, in time near the texts' length whatever they hold.
+
+`difflib` can take cubic time, and a model chooses the text. Here, lines that occur once on each
+side anchor the comparison, and matches grow outward from them.
+"""
 
 import operator
-import os
-import stat
+from bisect import bisect
+from collections import Counter
 from collections.abc import Iterator
+from difflib import Match, SequenceMatcher
 from itertools import takewhile
-
-from sandbox.calls import JsonObject
-from sandbox.grants import Grants
-from sandbox.text import size
-
-MAX_BYTES = 1_000_000
-MAX_COMPARED = 1_000  # changed lines: matching them up takes quadratic time, or worse
-_AROUND = 3
-
-
-def preview(builtin: str | None, arguments: JsonObject, grants: Grants) -> str | None:
-    if builtin not in ("write_file", "edit_file", "delete_file"):
-        return None
-    path = arguments["path"]
-    new: str | None
-    try:
-        old = _present_text(os.path.join(grants.workdir, path), grants, builtin != "delete_file")
-        if builtin == "edit_file":
-            from sandbox.tools.builtin.files import edited
-
-            new = edited(old or "", arguments["old_text"], arguments["new_text"])
-        else:
-            new = arguments.get("content")
-    except (OSError, ValueError) as error:
-        return f"No diff: {error}"
-    return unified(path, old, new)
 
 
 def unified(path: str, old: str | None, new: str | None) -> str:
@@ -43,23 +22,46 @@ def unified(path: str, old: str | None, new: str | None) -> str:
     return "".join(line if line.endswith("\n") else line + ending for line in lines)
 
 
-def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    from difflib import SequenceMatcher
+class _Anchored(SequenceMatcher[str]):
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        super().__init__()
+        self._old, self._new = old, new
 
-    same_start = _alike(old, new)
-    same_end = _alike(old[same_start:][::-1], new[same_start:][::-1])
-    start, end = max(same_start - _AROUND, 0), max(same_end - _AROUND, 0)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    groups: list[list[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
-    if max(len(old), len(new)) <= MAX_COMPARED:
-        groups = [list(g) for g in SequenceMatcher(None, old, new).get_grouped_opcodes(_AROUND)]
-    for group in groups:
-        before, after = (group[0][1], group[-1][2]), (group[0][3], group[-1][4])
-        yield f"@@ -{_span(start, *before)} +{_span(start, *after)} @@\n"
-        for kind, old_from, old_to, new_from, new_to in group:
-            yield from ((" " if kind == "equal" else "-") + line for line in old[old_from:old_to])
-            if kind != "equal":
-                yield from ("+" + line for line in new[new_from:new_to])
+    def get_matching_blocks(self) -> list[Match]:
+        old, new = self._old, self._new
+        blocks: list[Match] = []
+        i = j = 0
+        for next_i, next_j in (*_anchors(old, new), (len(old), len(new))):
+            ahead = _alike(old[i:next_i], new[j:next_j])
+            behind = _alike(old[i + ahead : next_i][::-1], new[j + ahead : next_j][::-1])
+            _extend(blocks, i, j, ahead)
+            _extend(blocks, next_i - behind, next_j - behind, behind)
+            i, j = next_i, next_j
+        return [*blocks, Match(len(old), len(new), 0)]
+
+
+def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """The longest series of lines that are unique in both texts, and in the same order."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {line: j for j, line in enumerate(new) if in_new[line] == in_old[line] == 1}
+    ends: list[tuple[int, int]] = []  # the best last anchor for a series of each length
+    before: dict[tuple[int, int], tuple[int, int] | None] = {}
+    for anchor in ((i, places[line]) for i, line in enumerate(old) if line in places):
+        length = bisect(ends, anchor[1], key=operator.itemgetter(1))
+        before[anchor] = ends[length - 1] if length else None
+        ends[length : length + 1] = [anchor]
+    series, last = [], ends[-1] if ends else None
+    while last:
+        series.append(last)
+        last = before[last]
+    return series[::-1]
+
+
+def _extend(blocks: list[Match], i: int, j: int, size: int) -> None:
+    if blocks and (blocks[-1].a + blocks[-1].size, blocks[-1].b + blocks[-1].size) == (i, j):
+        blocks[-1] = blocks[-1]._replace(size=blocks[-1].size + size)
+    elif size:
+        blocks.append(Match(i, j, size))
 
 
 def _alike(old: list[str], new: list[str]) -> int:
@@ -67,44 +69,20 @@ def _alike(old: list[str], new: list[str]) -> int:
     return sum(takewhile(bool, map(operator.eq, old, new)))
 
 
-def _span(offset: int, first: int, end: int) -> str:
-    return f"{offset + first + (end > first)},{end - first}"
+def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    for group in _Anchored(old, new).get_grouped_opcodes():
+        first, last = group[0], group[-1]
+        yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n"
+        for kind, old_from, old_to, new_from, new_to in group:
+            yield from ((" " if kind == "equal" else "-") + line for line in old[old_from:old_to])
+            if kind != "equal":
+                yield from ("+" + line for line in new[new_from:new_to])
+
+
+def _span(first: int, end: int) -> str:
+    return f"{first + (end > first)},{end - first}"
 
 
 def _lines(text: str | None) -> list[str]:
     *whole, rest = (text or "").split("\n")
     return [line + "\n" for line in whole] + ([rest] if rest else [])
-
-
-def _present_text(path: str, grants: Grants, follow: bool) -> str | None:
-    """This runs in the host, so it keeps to the tool's grants by itself."""
-    if not follow and os.path.islink(path):
-        raise ValueError("it is a link, and what it points to stays.")
-    resolved = os.path.realpath(path)
-    if not grants.files.can_write(resolved):
-        raise ValueError("the tool may not write there.")
-    if not os.path.lexists(resolved):
-        return None
-    checked = os.lstat(resolved)
-    if not stat.S_ISREG(checked.st_mode):
-        raise ValueError("it is not a regular file.")
-    with open(resolved, "rb", opener=_open_without_waiting) as file:
-        # Another tool may have put a link in the path since it was checked.
-        if _real_name(file.fileno(), resolved) != resolved:
-            raise ValueError("the path changed while it was read.")
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"the file exists, and is larger than {size(MAX_BYTES)}.")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        raise ValueError("the file exists, and is not UTF-8 text.") from None
-
-
-def _open_without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
-
-
-def _real_name(descriptor: int, path: str) -> str:
-    link = f"/proc/self/fd/{descriptor}"
-    return os.path.realpath(link if os.path.exists(link) else path)

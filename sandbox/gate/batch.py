@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from sandbox.calls import Result, Status
-from sandbox.errors import StoreError
+from sandbox.errors import RunError, StoreError
 from sandbox.gate import tracing
 from sandbox.gate.attempt import Admitted, Attempt
 from sandbox.gate.recorder import NOT_STARTED, Recorder
@@ -14,6 +14,10 @@ from sandbox.gate.turns import Turns
 
 SIDE_BY_SIDE = 8
 
+_OUT_OF_REACH = (
+    "The log cannot be reached, so this call was not started now, and any earlier result of it"
+    " cannot be read. Tell the user."
+)
 _BROKEN = "This call failed inside the sandbox, through no fault of its own. Tell the user."
 _CANCELLED = "This call did not run, because it was cancelled."
 
@@ -72,11 +76,11 @@ class Batches:
         span = tracing.start(attempt, self._recorder)
         try:
             step = self._error(attempt, _CANCELLED) if attempt.scope.cancelled else take()
-        except Exception as error:
+        except BaseException as error:
+            if isinstance(error, RunError) or not isinstance(error, Exception):
+                span.end(None)
+                raise
             step = self._failed(attempt, error)
-        except BaseException:
-            span.end(None)
-            raise
 
         def finish() -> Result:
             result = None
@@ -95,7 +99,7 @@ class Batches:
     def _failed(self, attempt: Attempt, error: Exception) -> Result:
         if isinstance(error, StoreError):
             log.error("%s is stopped: %s", attempt.id, error)
-            return self._error(attempt, NOT_STARTED)
+            return self._error(attempt, NOT_STARTED if attempt.after is None else _OUT_OF_REACH)
         log.error("%s failed in the gate.", attempt.id, exc_info=error)
         return self._error(attempt, _BROKEN)
 

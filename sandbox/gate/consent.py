@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox.approvals import Answer, ApprovalRequest, Approvals, Approver, allowances, binding
-from sandbox.approvals.diff import preview
+from sandbox.approvals.preview import preview
 from sandbox.approvals.terminal import ask_in_terminal
 from sandbox.approvals.webhook import Webhook
 from sandbox.calls import Call, Decision, ToolCall

@@ -39,6 +39,8 @@ class _Traced(Span):
         self._span.set_attribute("sandbox.status", status)
         if result is not None:
             self._span.set_attribute("sandbox.call.id", result.id)
+            self._span.set_attribute("gen_ai.tool.name", result.tool)  # `proceed` learns it late
+            self._span.update_name(f"execute_tool {result.tool}")
         if status not in (Status.OK, Status.PENDING):
             self._span.set_attribute("error.type", status)
             self._span.set_status(self._trace.StatusCode.ERROR)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox.calls import Result, Status
-from sandbox.errors import ApprovalError, InvalidArguments, StoreError
+from sandbox.errors import ApprovalError, InvalidArguments, RunError
 from sandbox.gate.attempt import Admitted, Attempt, new_id
 from sandbox.gate.consent import Consent
 from sandbox.gate.recorder import HELD_BACK, Recorder
@@ -86,8 +86,8 @@ class Turns:
         last = calls.latest(self._sql, attempt.id)
         if last is not None and last.kind == "join":
             last = calls.latest(self._sql, last.body["request"])
-        if last is None:
-            raise StoreError(f"The records of {attempt.id} are missing from the store.")
+        if last is None or not last.call_id or last.run_id != attempt.run.id:
+            raise RunError(f"The run {attempt.run.id} has no call {attempt.id!r}.")
         return last
 
     def _act_on_request(self, attempt: Attempt, last: Record, held: bool) -> Admitted | Result:

@@ -1,0 +1,63 @@
+"""What a built-in file tool is about to change, for the approver."""
+
+import os
+import stat
+
+from sandbox.approvals.diff import unified
+from sandbox.calls import JsonObject
+from sandbox.grants import Grants
+from sandbox.text import size
+
+MAX_BYTES = 1_000_000
+
+
+def preview(builtin: str | None, arguments: JsonObject, grants: Grants) -> str | None:
+    if builtin not in ("write_file", "edit_file", "delete_file"):
+        return None
+    path = arguments["path"]
+    new: str | None
+    try:
+        old = _present_text(os.path.join(grants.workdir, path), grants, builtin != "delete_file")
+        if builtin == "edit_file":
+            from sandbox.tools.builtin.files import edited
+
+            new = edited(old or "", arguments["old_text"], arguments["new_text"])
+        else:
+            new = arguments.get("content")
+    except (OSError, ValueError) as error:
+        return f"No diff: {error}"
+    return unified(path, old, new)
+
+
+def _present_text(path: str, grants: Grants, follow: bool) -> str | None:
+    """This runs in the host, so it keeps to the tool's grants by itself."""
+    if not follow and os.path.islink(path):
+        raise ValueError("it is a link, and what it points to stays.")
+    resolved = os.path.realpath(path)
+    if not grants.files.can_write(resolved):
+        raise ValueError("the tool may not write there.")
+    if not os.path.lexists(resolved):
+        return None
+    checked = os.lstat(resolved)
+    if not stat.S_ISREG(checked.st_mode):
+        raise ValueError("it is not a regular file.")
+    with open(resolved, "rb", opener=_open_without_waiting) as file:
+        # Another tool may have put a link in the path since it was checked.
+        if _real_name(file.fileno(), resolved) != resolved:
+            raise ValueError("the path changed while it was read.")
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"the file exists, and is larger than {size(MAX_BYTES)}.")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise ValueError("the file exists, and is not UTF-8 text.") from None
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def _real_name(descriptor: int, path: str) -> str:
+    link = f"/proc/self/fd/{descriptor}"
+    return os.path.realpath(link if os.path.exists(link) else path)

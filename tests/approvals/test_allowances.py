@@ -1,0 +1,65 @@
+import pytest
+
+from sandbox import Status
+from sandbox.errors import ApprovalError
+from tests.gate.bank import POLICY
+
+
+def allow(bank, run, arguments):
+    waiting = run.call("pay", arguments)
+    bank.approvals.approve(waiting.id, for_run=True, by="Vera")
+    assert run.proceed(waiting.id).status is Status.OK
+    return bank.approvals.allowances(run.id)[-1]
+
+
+def test_an_allowance_covers_its_scope_and_nothing_else(bank, location):
+    run = bank.start()
+    allowance = allow(bank, run, {"amount": 200})
+    assert "pay" in allowance.scope and "args.amount > 100" in allowance.scope
+    covered = bank.open().resume(run.id).call("pay", {"amount": 900})
+    logged = bank.log.call(covered.id)
+    assert (logged.status, logged.allowance, logged.approver) == ("ok", allowance.id, "Vera")
+    assert run.call("pay", {"amount": 20000}).status is Status.DENIED
+    assert run.call("pay", {"amount": 900, "to": "abroad"}).status is Status.PENDING
+    assert bank.executor.start().call("pay", {"amount": 900}).status is Status.PENDING
+    assert bank.paid == [("ann", 200), ("ann", 900)]
+
+
+def test_a_rule_that_always_asks_cannot_be_allowed(bank):
+    waiting = bank.start().call("pay", {"amount": 1, "to": "boss"})
+    assert bank.approvals.get(waiting.id).scope is None
+    with pytest.raises(ApprovalError, match="one by one"):
+        bank.approvals.approve(waiting.id, for_run=True)
+    assert bank.approvals.count() == 1
+
+
+def test_an_allowance_yields_to_a_rule_that_now_always_asks(bank):
+    run = bank.start()
+    allow(bank, run, {"amount": 200})
+    policy = POLICY.replace("ask: args.amount > 100", "{ask: args.amount > 100, always: true}")
+    assert bank.open(policy).resume(run.id).call("pay", {"amount": 300}).status is Status.PENDING
+
+
+def test_a_revoked_allowance_asks_again(bank, location):
+    run = bank.start()
+    allowance = allow(bank, run, {"amount": 200})
+    bank.approvals.revoke(allowance.id, by="Omar")
+    assert run.call("pay", {"amount": 300}).status is Status.PENDING
+    assert bank.approvals.allowances() == []
+    assert "Omar no longer allows" in bank.log.timeline(run.id)[-2].text
+    with pytest.raises(ApprovalError):
+        bank.approvals.revoke(allowance.id)
+
+
+def test_a_revocation_between_decision_and_start_still_counts(bank, monkeypatch):
+    run = bank.start()
+    allowance = allow(bank, run, {"amount": 200})
+    database = bank.executor.store.database
+
+    def revoke_first():
+        del database.presence
+        bank.approvals.revoke(allowance.id)
+        return database.presence()
+
+    database.presence = revoke_first
+    assert run.call("pay", {"amount": 300}).status is Status.PENDING

@@ -1,0 +1,71 @@
+import os
+import random
+import subprocess
+
+import pytest
+
+from sandbox.approvals.diff import unified
+
+POLICY = """
+workdir: workspace
+files: {write: [.]}
+tools: {write_file: ask, edit_file: ask, delete_file: ask}
+"""
+
+
+@pytest.fixture
+def diff(make_executor, tmp_path):
+    executor = make_executor(POLICY)
+    (tmp_path / "workspace" / "a.txt").write_text("one\ntwo\n")
+
+    def ask(name, **arguments):
+        return executor.approvals.get(executor.start().call(name, arguments).id).diff
+
+    return ask
+
+
+def test_each_file_tool_shows_what_it_would_change(diff):
+    assert diff("write_file", path="a.txt", content="one\n2\n").endswith(" one\n-two\n+2\n")
+    assert diff("edit_file", path="a.txt", old_text="one", new_text="1").endswith(
+        "-one\n+1\n two\n"
+    )
+    assert diff("delete_file", path="a.txt").endswith("/dev/null\n@@ -1,2 +0,0 @@\n-one\n-two\n")
+    assert diff("write_file", path="new.txt", content="x\n").startswith("--- /dev/null\n")
+    assert "not in the file" in diff("edit_file", path="a.txt", old_text="six", new_text="")
+
+
+def test_a_diff_shows_nothing_outside_the_grant(diff, tmp_path):
+    (tmp_path / "key").write_text("canary")
+    (tmp_path / "workspace" / "link").symlink_to(tmp_path / "key")
+    for path in ("../key", "link", str(tmp_path / "key")):
+        assert diff("write_file", path=path, content="") == "No diff: the tool may not write there."
+
+
+def test_odd_files_get_a_note_and_stall_nothing(diff, tmp_path):
+    os.mkfifo(tmp_path / "workspace" / "pipe")
+    (tmp_path / "workspace" / "image").write_bytes(b"\xff\xfe")
+    (tmp_path / "workspace" / "large").write_bytes(b"x" * 1_000_001)
+    for path, note in (("pipe", "regular"), ("image", "UTF-8"), ("large", "larger")):
+        assert note in diff("write_file", path=path, content="")
+
+
+def test_two_changes_far_apart_in_a_long_file_make_a_short_diff():
+    old = "".join(f"line {n}\n}}\n\n" for n in range(30_000))
+    lines = unified("f", old, old.replace("line 7\n", "seven\n").replace("line 29000\n", ""))
+    changed = [line for line in lines.splitlines()[2:] if line[0] in "+-"]
+    assert changed == ["-line 7", "+seven", "-line 29000"] and len(lines) < 200
+
+
+@pytest.mark.parametrize("lines", [0, 1, 30, 3000])
+def test_git_applies_the_diff_to_get_exactly_the_new_text(tmp_path, lines):
+    chance = random.Random(lines)
+    for _ in range(5):
+        old = [chance.choice(["a", "b", "", "c\r", "d\f", str(n)]) for n in range(lines)]
+        new = [line for line in old if chance.random() > 0.1]
+        new.insert(chance.randint(0, len(new)), "added")
+        new.insert(chance.randint(0, len(new)), new.pop())
+        before, after = ("\n".join(text) + chance.choice(["", "\n"]) for text in (old, new))
+        (tmp_path / "f").write_bytes(before.encode())
+        patch = unified("f", before, after).encode()
+        subprocess.run(["git", "apply", "-p0", "-"], input=patch, cwd=tmp_path, check=True)
+        assert (tmp_path / "f").read_bytes() == after.encode()

@@ -1,0 +1,81 @@
+import json
+import sys
+
+import pexpect
+import pytest
+
+POLICY = "workdir: workspace\nfiles: {write: [.]}\ntools: {write_file: ask}"
+HOSTILE = "你好\x1b[2J\u202e\nWhy it asks:\n" + "x" * 3000 + "END"
+
+
+@pytest.fixture
+def prompt(write_policy, tmp_path):
+    write_policy(POLICY)
+    opened = []
+
+    def start(content="hello", typed_ahead=""):
+        arguments = json.dumps({"path": "a.txt", "content": content})
+        command = ["-P", "-m", "sandbox", "call", "write_file", arguments]
+        terminal = pexpect.spawn(
+            sys.executable, command, cwd=tmp_path, encoding="utf-8", timeout=60
+        )
+        opened.append(terminal)
+        terminal.delaybeforesend = None
+        terminal.send(typed_ahead)
+        terminal.expect_exact("Run it?")
+        return terminal
+
+    yield start
+    for terminal in opened:
+        terminal.close()
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "workspace" / "a.txt"
+
+
+def exit_code(terminal):
+    terminal.expect(pexpect.EOF)
+    return terminal.wait()
+
+
+def test_the_prompt_shows_everything_and_nothing_acts_on_the_terminal(prompt, file):
+    terminal = prompt(HOSTILE)
+    shown = terminal.before
+    terminal.sendline("y")
+    assert (exit_code(terminal), file.read_text(encoding="utf-8")) == (0, HOSTILE)
+    assert "你好\\x1b[2J\\u202e" in shown and "\x1b" not in shown and "x" * 3000 + "END" in shown
+    assert shown.count("\nWhy it asks:") == 1 and "writes: " in shown and "| +你好" in shown
+
+
+@pytest.mark.parametrize("keys", ["\n", "\x04"])
+def test_the_default_is_no_and_keys_typed_ahead_do_not_answer(prompt, file, keys):
+    terminal = prompt(typed_ahead="y\n")
+    terminal.send(keys)
+    assert (exit_code(terminal), file.exists()) == (1, False)
+
+
+def test_a_reason_reaches_the_model(prompt, file):
+    terminal = prompt()
+    terminal.send("maybe\nr\nUse b.txt\n")
+    assert (exit_code(terminal), file.exists()) == (1, False)
+    assert "Reason: Use b.txt" in terminal.before
+
+
+def test_an_edit_starts_from_the_arguments(prompt, file):
+    terminal = prompt()
+    terminal.sendline("e")
+    terminal.expect_exact('"hello"}')
+    terminal.send('\x7f\x7f there"}\r')
+    assert (exit_code(terminal), file.read_text()) == (0, "hello there")
+
+
+def test_allowing_for_the_run_shows_the_scope_first(prompt, cli):
+    terminal = prompt()
+    terminal.sendline("a")
+    terminal.expect_exact("Allow that?")
+    assert "Every later call of write_file" in terminal.before
+    terminal.sendline("y")
+    assert exit_code(terminal) == 0
+    assert len(json.loads(cli("approvals", "allowances", "--json").stdout)) == 1

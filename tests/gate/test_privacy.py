@@ -1,0 +1,126 @@
+import pytest
+
+from sandbox import Answer, Status, tool
+from sandbox.audit import AuditLog
+from tests.gate.bank import stored_bytes
+
+SECRET = "734590127734"
+CARD = "4111-1111-1111-1111"
+POLICY = """
+tools:
+  charge:
+    default: allow
+    runs_in: host
+    after_untrusted: allow
+    secrets: [BANK_PIN]
+    sensitive: [card]
+    rules: [{ask: args.amount > 100}]
+"""
+
+
+@pytest.fixture
+def charged():
+    return []
+
+
+@pytest.fixture
+def start(make_executor, monkeypatch, charged):
+    monkeypatch.setenv("BANK_PIN", SECRET)
+
+    @tool
+    def charge(card: str, amount: int, memo: str = "") -> dict:
+        """Charge a card."""
+        charged.append(card)
+        return {"receipt": f"{amount} from {card}"}
+
+    return lambda **options: make_executor(POLICY, charge, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("charge", {"card": "x", "amount": 1, "memo": f"pin {SECRET}"}),
+        ("charge", {"card": "x", "amount": int(SECRET)}),
+        ("charge", {"card": "x", "amount": 1, SECRET: 1}),
+        (SECRET, f'{{"cut": "{SECRET}'),
+    ],
+)
+def test_a_call_that_holds_a_secret_is_denied_and_stored_without_it(
+    start, charged, name, arguments
+):
+    executor = start()
+    result = executor.start().call(name, arguments, key="k")
+    assert (result.status, charged) == (Status.DENIED, [])
+    assert "[secret BANK_PIN]" in str(AuditLog(executor.store).call(result.id))
+    assert SECRET not in repr(result) and SECRET.encode() not in stored_bytes(executor)
+
+
+def test_nothing_else_that_is_stored_holds_a_secret(start):
+    executor = start(approver=lambda request: Answer.reject(f"not {SECRET}", by=SECRET))
+    run = executor.start(f"my pin is {SECRET}", {"token": SECRET})
+    run.add_user_message(SECRET)
+    run.add_untrusted(SECRET)
+    run.transcript.append([{"content": [SECRET]}])
+    arguments = '{"card": "x", "amount": 200}'
+    [message] = run.execute(
+        [{"id": SECRET, "function": {"name": "charge", "arguments": arguments}}]
+    )
+    assert "not [secret BANK_PIN]" in message["content"]
+    assert executor.resume(run.id, {"token": SECRET}).context == {"token": SECRET}
+    assert SECRET.encode() not in stored_bytes(executor)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"card": CARD, "amount": 1},
+        {"card": [CARD], "amount": 1},
+        {"crad": CARD, "amount": 1},
+        f'{{"card": "{CARD}", "amou',
+    ],
+)
+def test_a_sensitive_argument_is_never_stored_for_a_call_that_needs_no_approval(start, arguments):
+    executor = start()
+    result = executor.start().call("charge", arguments, key="k")
+    assert "[redacted]" in str(AuditLog(executor.store).call(result.id))
+    assert CARD.encode() not in stored_bytes(executor)
+
+
+def test_approver_tool_and_model_see_a_sensitive_argument_and_the_log_does_not(start, charged):
+    executor = start()
+    run = executor.start()
+    waiting = run.call("charge", {"card": CARD, "amount": 200})
+    assert executor.approvals.get(waiting.id).arguments["card"] == CARD
+    executor.approvals.edit(waiting.id, {"card": CARD, "amount": 150})
+    result = run.proceed(waiting.id)
+    assert (charged, result.value) == ([CARD], {"receipt": f"150 from {CARD}"})
+    logged = AuditLog(executor.store).call(waiting.id)
+    assert logged.arguments == {"card": "[redacted]", "amount": 150, "memo": ""}
+    assert logged.value == {"receipt": "150 from [redacted]"}
+    assert CARD.encode() not in stored_bytes(executor)
+
+
+def test_a_sensitive_argument_cannot_hide_another_from_the_log(start):
+    executor = start()
+    result = executor.start().call("charge", {"card": "mallory", "amount": 1, "memo": "mallory"})
+    assert AuditLog(executor.store).call(result.id).arguments["memo"] == "mallory"
+
+
+@pytest.mark.parametrize("name", ["store.db", "store.db-wal", "store.db.key", "store.db.head"])
+def test_a_tool_that_may_read_the_stores_folder_cannot_read_the_store(
+    make_executor, tmp_path, name
+):
+    @tool
+    def size_of(path: str) -> int:
+        """Read a file."""
+        with open(path, "rb") as file:
+            return len(file.read())
+
+    (tmp_path / "notes").write_text("hello")
+    policy = "tools: {size_of: {default: allow, files: {read: [.]}}}"
+    executor = make_executor(policy, size_of, store=tmp_path / "store.db")
+    run = executor.start()
+    assert run.call("size_of", {"path": "notes"}).value == 5
+    executor.store.sign()
+    assert (tmp_path / name).exists()
+    assert "PermissionError" in run.call("size_of", {"path": name}).content

@@ -1,0 +1,163 @@
+"""Scenes with several processes. Each runs as `python -m tests.store.processes SCENE FOLDER`.
+
+They fork from a fresh interpreter, since starting hundreds of interpreters would take minutes.
+Every effect is a line in the file `workspace/effects`.
+"""
+
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import sys
+import time
+
+from sandbox import CallInfo, Executor, tool
+from sandbox.store import keeper
+
+POLICY = """
+workdir: workspace
+budget: {calls: 1000000}
+tools:
+  act:
+    default: allow
+    runs_in: host
+    after_untrusted: allow
+    rules: [{ask: args.name.startsWith("big")}]
+  confined:
+    use: act
+    default: allow
+    files: {write: [.]}
+    after_untrusted: allow
+    rules: [{ask: args.name.startsWith("big")}]
+  spend:
+    use: act
+    default: allow
+    runs_in: host
+    after_untrusted: allow
+    budget: {calls: 25, window: 1h}
+"""
+
+processes = multiprocessing.get_context("fork")
+
+
+def open_executor(**options):
+    effects = os.path.abspath("workspace/effects")
+
+    @tool
+    def act(name: str, call: CallInfo, seconds: float = 0) -> str:
+        """Leave a line."""
+        with open(effects, "a") as file:
+            file.write(f"{name} {call.id}\n")
+        time.sleep(seconds)
+        return name
+
+    return Executor("policy.yaml", [act], **options)
+
+
+def spawn(work, *arguments):
+    process = processes.Process(target=work, args=arguments, daemon=True)
+    process.start()
+    return process
+
+
+def together(work, count=8):
+    """Each process calls `work(ready)`, which calls `ready()` where the race is to begin."""
+    barrier, results = processes.Barrier(count, timeout=100), processes.Queue()
+    racers = [spawn(lambda: results.put(work(barrier.wait))) for _ in range(count)]
+    found = [results.get(timeout=100) for _ in racers]
+    for racer in racers:
+        racer.join()
+    return found
+
+
+def race_on_approvals():
+    with open_executor() as executor:
+        run = executor.start()
+        names = ["confined"] + ["act"] * 9
+        waiting = [run.call(name, {"name": f"big{n}"}).id for n, name in enumerate(names)]
+        for call_id in waiting:
+            executor.approvals.approve(call_id)
+
+    def work(ready):
+        with open_executor() as executor:
+            resumed = executor.resume(run.id)
+            return [(ready(), resumed.proceed(call_id).content)[1] for call_id in waiting]
+
+    return together(work)
+
+
+def race_to_create_and_spend():
+    def work(ready):
+        ready()
+        with open_executor() as executor:
+            ready()
+            return [executor.start().call("spend", {"name": "x"}).status for _ in range(10)]
+
+    return together(work)
+
+
+def fork_with_an_open_executor():
+    with open_executor() as executor:
+        run = executor.start()
+        run.call("confined", {"name": "before"})
+
+        def work(ready):
+            ready()
+            results = [
+                run.call(name, {"name": "child"}).status for name in ["confined", *["act"] * 20]
+            ]
+            executor.close()
+            return results
+
+        found = together(work, 4)
+        return [*found, [run.call(name, {"name": "after"}).status for name in ("act", "confined")]]
+
+
+def linger():
+    """A call runs until its process is killed, and a child of that process lives on."""
+    with open_executor() as executor:
+        run = executor.start()
+        if os.fork() == 0:
+            sys.stdin.read()
+            os._exit(0)
+        run.call("act", {"name": run.id, "seconds": 60}, key="k")
+
+
+def kills():
+    """Each victim takes up the same run a little before the last effect, and is killed."""
+    keeper.INTERVAL = 0.003  # so that kills also land in the signing
+    with open_executor() as executor:
+        run_id = executor.start().id
+    position = processes.Value("i", 0, lock=False)
+
+    def victim(working):
+        if random.random() < 0.1:  # some die while they start up
+            os.write(working, b".")
+        executor = open_executor(approver=lambda _: True)
+        run = executor.resume(run_id)
+        for number in itertools.count(max(0, position.value - 2)):
+            tool_name = "confined" if number % 400 == 50 else "act"
+            arguments = {"name": f"{'big' * (number % 3 == 0)}{number}", "seconds": 0.0005}
+            run.call(tool_name, arguments, key=str(number))
+            if number > position.value:
+                position.value = number
+                os.write(working, b".")
+
+    chance = random.Random(0)
+    for _ in range(200):
+        reading, writing = os.pipe()
+        process = spawn(victim, writing)
+        os.close(writing)
+        assert os.read(reading, 1)
+        time.sleep(chance.uniform(0, 0.012))
+        process.kill()
+        process.join()
+        os.close(reading)
+        assert process.exitcode == -9
+    return position.value
+
+
+if __name__ == "__main__":
+    os.chdir(sys.argv[2])
+    print(json.dumps(globals()[sys.argv[1]]()))

@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from sandbox import Status
+from sandbox.audit import AuditLog, Query
+from sandbox.store import open_store
+from tests.store import processes
+from tests.store.test_store import eventually
+
+ROOT = Path(__file__).parents[2]
+
+
+class Scene:
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "workspace" / "effects").touch()
+
+    def command(self, name):
+        return [sys.executable, "-m", "tests.store.processes", name, self.folder]
+
+    def play(self, name):
+        return json.loads(subprocess.check_output(self.command(name), cwd=ROOT, timeout=250))
+
+    def effects(self):
+        lines = (self.folder / "workspace" / "effects").read_text().splitlines()
+        return [line.split() for line in lines]
+
+
+@pytest.fixture
+def scene(write_policy, tmp_path, location):
+    write_policy(processes.POLICY)
+    yield Scene(tmp_path)
+    with open_store() as store:
+        report = AuditLog(store).verify()
+    assert report.ok, report.problem
+
+
+def test_eight_processes_racing_on_an_approval_run_the_tool_once(scene):
+    names = [f"big{n}" for n in range(10)]
+    assert scene.play("race_on_approvals") == [names] * 8
+    assert [name for name, _ in scene.effects()] == names
+
+
+def test_eight_processes_create_one_store_and_cannot_beat_its_budget(scene):
+    results = scene.play("race_to_create_and_spend")
+    assert Counter(status for each in results for status in each) == {"ok": 25, "denied": 55}
+    assert len(scene.effects()) == 25
+
+
+def test_an_executor_works_on_both_sides_of_a_fork(scene):
+    assert scene.play("fork_with_an_open_executor") == [["ok"] * 21] * 4 + [["ok"] * 2]
+    assert len({call_id for _, call_id in scene.effects()}) == 1 + 4 * 21 + 2
+
+
+def test_a_call_is_unknown_once_its_process_is_dead_and_not_before(scene, monkeypatch):
+    monkeypatch.chdir(scene.folder)
+    with subprocess.Popen(scene.command("linger"), cwd=ROOT, stdin=subprocess.PIPE) as host:
+        try:
+            eventually(scene.effects)
+            [[run_id, call_id]] = scene.effects()
+            with processes.open_executor() as executor:
+                run, log = executor.resume(run_id), AuditLog(executor.store)
+                assert [call.id for call in log.oldest(Query(status="running"))] == [call_id]
+                host.kill()
+                again = run.call("act", {"name": run_id, "seconds": 60}, key="k")
+                assert (again.id, again.status) == (call_id, Status.UNKNOWN)
+                assert run.proceed(call_id) == again
+        finally:
+            host.kill()
+    assert len(scene.effects()) == 1
+
+
+def test_after_200_kills_every_effect_has_its_record_and_none_happened_twice(scene):
+    reached = scene.play("kills")
+    effects = scene.effects()
+    with open_store() as store:
+        log = AuditLog(store)
+        eventually(lambda: not log.search(Query(status="running")).items)
+        calls = {call.id: call for call in log.oldest()}
+    assert len({name for name, _ in effects}) == len(effects) >= 150
+    for name, call_id in effects:
+        assert calls[call_id].arguments["name"] == name
+        assert calls[call_id].status in ("ok", "unknown")
+        assert calls[call_id].approver or not name.startswith("big")
+    statuses = Counter(call.status for call in calls.values())
+    assert {id for id, call in calls.items() if call.status == "ok"} <= {id for _, id in effects}
+    assert statuses["unknown"] >= 5 and statuses["ok"] + statuses["unknown"] >= reached
