@@ -1,0 +1,62 @@
+// Keys and dialogs. A key presses the control that names it in `data-key`.
+
+import { fillPage, follow } from "./live.js";
+
+function switchTheme() {
+  const style = document.documentElement.style;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (style.colorScheme || system) === "dark" ? "light" : "dark";
+  style.colorScheme = next === system ? "" : next;
+  localStorage.setItem("theme", style.colorScheme);
+}
+
+function move(step) {
+  const rows = [...document.querySelectorAll("a.row")];
+  const inInbox = document.getElementById("queue");
+  const at = rows.findIndex((row) => (inInbox ? row.ariaCurrent : row === document.activeElement));
+  const row = rows[at < 0 ? 0 : at + step];
+  if (inInbox) row?.click();
+  else row?.focus();
+}
+
+function search() {
+  const box = document.getElementById("search");
+  if (box) box.select();
+  else location.assign("/log#search");
+}
+
+const actions = { j: () => move(1), k: () => move(-1), "/": search };
+
+document.addEventListener("keydown", (event) => {
+  const dialog = document.querySelector("dialog[open]");
+  if (dialog && event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    event.preventDefault();
+    dialog.querySelector("button.primary").click();
+  }
+  if (dialog || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("input, textarea, select")) {
+    if (event.key === "Escape") event.target.blur();
+    return;
+  }
+  const control = document.querySelector(`[data-key="${CSS.escape(event.key)}"]`);
+  // A key that is held down may have been pressed on the page before.
+  const action = actions[event.key] ?? (control && !event.repeat && (() => control.click()));
+  if (action) {
+    event.preventDefault();
+    action();
+  }
+});
+
+document.addEventListener("click", ({ target }) => {
+  document.getElementById(target.closest("[data-open]")?.dataset.open)?.showModal();
+  target.closest("[data-close]")?.closest("dialog").close();
+  if (target.closest("[data-theme]")) switchTheme();
+});
+
+document.querySelector(".filters")?.addEventListener("change", ({ target }) => {
+  if (target.matches("select, [type=checkbox]")) target.form.requestSubmit();
+});
+
+document.querySelector("dialog [data-complaint]")?.closest("dialog").showModal();
+follow();
+fillPage();

@@ -1,0 +1,22 @@
+"""A request that is refused, and the JSON that says so."""
+
+from starlette.responses import Response
+
+from sandbox.store.records import to_json
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class Problem(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    def response(self) -> Response:
+        response = json_response({"error": str(self)}, self.status)
+        response.headers.update(_HEADERS.get(self.status, {}))
+        return response
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(to_json(value), status, media_type="application/json")
