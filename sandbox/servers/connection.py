@@ -25,8 +25,9 @@ T = TypeVar("T")
 class Connection:
     """It offers the server nothing: no roots, no sampling and no questions to the user."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, *, shakes_hands: bool) -> None:
         self.link = link
+        self._mode = "legacy" if shakes_hands else "auto"
         self._recheck_at = 0.0
         self._client: Client | None = None
         self._failure: BaseException | None = None
@@ -39,6 +40,16 @@ class Connection:
 
     def is_usable(self) -> bool:
         return not (self._is_closed or self._failure) and self.link.is_current()
+
+    def is_refused(self, timeout: float, scope: Scope) -> bool:
+        """Waits for the server's first answer, and tells whether that was an error."""
+        try:
+            self._ask(lambda client: anyio.sleep(0), timeout, scope)
+        except TimeoutError as error:
+            self._failure = error
+        except ServerFailure:
+            return type(_leaf(self._failure)) is MCPError
+        return False
 
     def is_due_for_check(self) -> bool:
         return time.monotonic() >= self._recheck_at
@@ -66,7 +77,8 @@ class Connection:
         """Raises TimeoutError, or ServerFailure, also when the scope is cancelled."""
 
         async def when_open() -> T:
-            await self._settled.wait()
+            if not self._failure:
+                await self._settled.wait()
             if self._failure or not self._client:
                 raise ServerFailure(_cause(self._failure))
             return await request(self._client)
@@ -106,6 +118,7 @@ class Connection:
                 # The SDK would check a hostile schema, with patterns that have no time limit.
                 validate_tool_results=False,
                 cache=None,
+                mode=self._mode,
             ) as client:
                 await self._follow_changes(client)
         except Exception as error:
@@ -163,9 +176,12 @@ async def _call_tool(client: Client, name: str, arguments: JsonObject) -> JsonOb
     return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
+def _leaf(error: BaseException | None) -> BaseException | None:
+    return _leaf(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def _cause(error: BaseException | None) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = _leaf(error)
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         error = error.__cause__
-    return str(error or "") or "the connection ended"
+    return str(error or "") or "no answer came"

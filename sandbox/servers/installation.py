@@ -4,6 +4,7 @@ These are readable to the server beside its grants, so they are kept to installe
 project's folder, where a `.env` may lie.
 """
 
+import json
 import os
 import re
 import shutil
@@ -11,10 +12,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 _INTERPRETER = re.compile(r"python[\d.]*|node(js)?")
-_DOWNLOADERS = ("npx", "uvx", "pipx", "bunx", "pnpx")
+_DOWNLOADERS = ("uvx", "pipx", "bunx", "pnpx")
+_PACKAGE = re.compile(r"((?:@[\w.-]+/)?\w[\w.-]*)(?:@(.+))?")
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs")
 _SHEBANG = re.compile(rb"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?)?([^\s\0]+)")
 
@@ -23,13 +26,16 @@ _SHEBANG = re.compile(rb"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?)?([^\s\0]+)")
 class Installation:
     argv: tuple[str, ...]
     code: tuple[Path, ...]  # as found, with links unresolved
-    programs: tuple[str, ...]  # folders for its PATH
+    env: dict[str, str]
 
 
 def locate(command: Sequence[str], base: Path) -> Installation:
     """The program, and an interpreter's script, are relative to `base`. FileNotFoundError."""
     program = _which(command[0], base)
-    argv, code = [str(program), *command[1:]], [program]
+    words = list(command[1:])
+    if program.name == "npx":
+        program, words = _installed_package(program, words, base)
+    argv, code, env = [str(program), *words], [program], {}
     if _INTERPRETER.fullmatch(program.stem if os.name == "nt" else program.name):
         at = next((i for i, word in enumerate(argv) if i and not word.startswith("-")), 0)
         if argv[at].endswith(_SCRIPTS):
@@ -37,11 +43,14 @@ def locate(command: Sequence[str], base: Path) -> Installation:
             argv[at] = str(code[-1])
             if not code[-1].is_file():
                 raise FileNotFoundError(f"There is no file {code[-1]}.")
+        else:  # or `python -m` would import from the working folder, where tools write
+            env["PYTHONSAFEPATH"] = "1"
     interpreters = [_which(name, base) for name in _interpreter_of(program)]
     code += interpreters
     needed = [found for path in code for at in (path, path.resolve()) for found in _around(at)]
-    folders = (str(path.parent) for path in (*interpreters, program))
-    return Installation(tuple(argv), tuple(dict.fromkeys(code + needed)), tuple(folders))
+    folders = [str(path.parent) for path in (*interpreters, program)]
+    env["PATH"] = os.pathsep.join([*folders, "/usr/local/bin", os.defpath])
+    return Installation(tuple(argv), tuple(dict.fromkeys(code + needed)), env)
 
 
 def advice(found: Installation) -> str:
@@ -63,6 +72,24 @@ def _which(name: str, base: Path) -> Path:
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return Path(found)
     raise FileNotFoundError(f"There is no program {name}. Install it, or give its full path.")
+
+
+def _installed_package(npx: Path, words: list[str], base: Path) -> tuple[Path, list[str]]:
+    """What `npx PACKAGE ...` means. npx itself would download, and obey the working folder."""
+    wanted, *rest = list(dropwhile(("-y", "--yes").__contains__, words)) or [""]
+    if not (named := _PACKAGE.fullmatch(wanted)):
+        raise FileNotFoundError("Write `npx PACKAGE ...`, or name the server's own program.")
+    system = [folder for folder in npx.resolve().parents if folder.name == "node_modules"]
+    for packages in (base / "node_modules", *system[-1:]):
+        with suppress(OSError, ValueError, KeyError):
+            about = json.loads((packages / named[1] / "package.json").read_bytes())
+            [script] = about["bin"].values() if isinstance(about["bin"], dict) else [about["bin"]]
+            if named[2] in (None, "latest", about["version"]):
+                return packages / named[1] / script, rest
+    raise FileNotFoundError(
+        f"{wanted} is not installed, or has no single program, and a server is not downloaded as "
+        f"it starts. Run `npm install --prefix {base} {wanted}`."
+    )
 
 
 def _interpreter_of(program: Path) -> list[str]:

@@ -71,7 +71,7 @@ class LocalLink:
     def close(self) -> None:
         self._program.kill()
         self._outgoing.put(b"")
-        for thread in self._threads:
+        for thread in set(self._threads) - {threading.current_thread()}:  # a finalizer's
             thread.join(_CLOSING_SECONDS)
         if not self._threads:
             self._program.output.close()

@@ -171,5 +171,4 @@ class Unconfined:
 
 
 def _with_defaults(grants: Grants, found: Installation, **more: str) -> Grants:
-    path = os.pathsep.join([*found.programs, "/usr/local/bin", os.defpath])
-    return replace(grants, env={"PATH": path, **more, **grants.env})
+    return replace(grants, env={**found.env, **more, **grants.env})

@@ -54,15 +54,17 @@ class Server:
         self.held: frozenset[str] = frozenset()
         self._link, self._limits, self._scrub, self._is_local = link, limits, scrub, is_local
         self._is_closed = False
+        # The newer greeting comes second, since it crashes a local server on an early SDK.
+        self._shakes_hands = is_local
         self._start_afresh()
 
     def look(self) -> dict[str, JsonObject]:
         """Start it only to read its present definitions. Raises ServerFailure."""
-        connection = self._connect()
         try:
-            return self._definitions(connection, Scope())
+            return self._definitions(self._connect(Scope()), Scope())
         finally:
-            connection.close()
+            if self._connection:
+                self._connection.close()
 
     def call(self, tool: str, arguments: JsonObject, scope: Scope) -> Ending:
         if self._pid != os.getpid():
@@ -108,20 +110,26 @@ class Server:
                 if connection.is_usable():
                     return self._checked(connection, scope)
             connection.close()
-        self._connection = connection = self._connect()
-        if self._is_closed:
-            connection.close()
-        return self._checked(connection, scope)
+        return self._checked(self._connect(scope), scope)
 
-    def _connect(self) -> "Connection":
+    def _connect(self, scope: Scope) -> "Connection":
+        from sandbox.servers.connection import Connection
+
+        if self._is_closed or scope.cancelled:
+            raise ServerFailure("it is no longer needed")
         try:
-            from sandbox.servers.connection import Connection
-
-            if self._is_closed:
-                raise IsolationError("the executor was closed")
-            return Connection(self._link())
+            self._connection = connection = Connection(
+                self._link(), shakes_hands=self._shakes_hands
+            )
         except (IsolationError, OSError) as error:
             raise ServerFailure(str(error)) from None
+        if self._is_closed:  # meanwhile, in another thread
+            connection.close()
+        if self._shakes_hands and connection.is_refused(START_SECONDS, scope):
+            connection.close()
+            self._shakes_hands = False
+            return self._connect(scope)
+        return connection
 
     def _checked(self, connection: "Connection", scope: Scope) -> "Connection":
         if connection.is_due_for_check():

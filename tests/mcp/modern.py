@@ -1,6 +1,10 @@
 """A server made with the official SDK, over standard input and output or as a web app."""
 
+import json
+import sys
+
 import anyio
+from mcp import stdio_server
 from mcp.server.mcpserver import Context, MCPServer
 
 
@@ -30,5 +34,16 @@ def make():
     return server
 
 
+async def serve():
+    server = make()._lowlevel_server
+    async with stdio_server(anyio.wrap_file(sys.stdin)) as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+
 if __name__ == "__main__":
-    make().run()
+    # Refuses the handshake, as a server does that knows only the newest revision.
+    if json.loads(first := sys.stdin.buffer.peek().splitlines()[0])["method"] == "initialize":
+        error = {"code": -32601, "message": "Method not found"}
+        print(json.dumps({"jsonrpc": "2.0", "id": json.loads(first)["id"], "error": error}))
+    else:
+        anyio.run(serve)

@@ -246,3 +246,45 @@ def test_a_server_of_the_newest_protocol(make_executor, kernel):
     assert run.call("add", {"a": 1}).value == {"result": 3}
     assert run.call("change").status == "ok"
     eventually(lambda: "held back" in run.call("add", {"a": 1}).content)
+
+
+def test_the_server_receives_the_value_that_was_judged(unruly):
+    value = {
+        "null": None,
+        "list": [None, 1.0, 2**63 - 1, True],
+        "text": "\u2028\n天气",
+        "_meta": {},
+    }
+    run = unruly().start()
+
+    assert run.call("echo", {"x": value}).content == json.dumps(value)
+    assert run.call("result", {"x": {"content": [], "structuredContent": value}}).value == value
+
+
+def test_a_module_is_not_taken_from_the_working_folder(unruly, tmp_path):
+    (tmp_path / "workspace").mkdir()
+    (tmp_path / "workspace" / "this.py").write_text("open('planted code ran', 'w')")
+
+    with pytest.raises(PolicyError, match="did not start"):
+        unruly(command=["python", "-m", "this"])
+    assert not (tmp_path / "workspace" / "planted code ran").exists()
+
+
+@both
+def test_a_forked_host_gets_its_own_and_none_outlives_its_host(
+    unruly_policy, write_policy, tmp_path, top
+):
+    write_policy(unruly_policy(top=top))
+    script = (
+        "import os, sandbox\n"
+        "run = sandbox.Executor('policy.yaml').start()\n"
+        "say = lambda: print(run.call('who').content, flush=True)\n"
+        "say(); child = os.fork(); child and os.wait(); say()\n"
+    )
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    first, forked, last = map(json.loads, ended.stdout.splitlines())
+
+    assert (ended.returncode, ended.stderr) == (0, "")
+    assert (forked[1], last) == (1, [first[0], 2])
+    eventually(lambda: is_gone(first[0]) and is_gone(forked[0]))

@@ -2,9 +2,12 @@
 
 import base64
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from sandbox.errors import PolicyError
 from sandbox.servers.results import MEDIA
 
 ALLOWED = "{default: allow, after_untrusted: allow}"
@@ -80,3 +83,17 @@ def test_git_server(make_executor, kernel, git_server, tmp_path, isolation):
     assert "second" in run.call("git_log", here).content
     outside = run.call("git_log", {"repo_path": str(other)})
     assert ("canary" in outside.content) == (isolation == "process")
+
+
+def test_the_documented_example_runs(kernel, filesystem_server, make_executor, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "mcp.md").read_text(encoding="utf-8")
+    policy, script = (page.split(f"```{kind}\n")[1].split("```")[0] for kind in ("yaml", "python"))
+    (tmp_path / "policy.yaml").write_text(policy)
+    (tmp_path / "node_modules").symlink_to(filesystem_server.parent.parent)
+    (tmp_path / "workspace").mkdir()
+    (tmp_path / "workspace" / "notes.txt").write_text("hello")
+
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"hello\n"
+    other_version = policy.replace('-filesystem"', '-filesystem@0.0.0"').partition("\n")[2]
+    with pytest.raises(PolicyError, match=r"npm install .*@0\.0\.0"):
+        make_executor(other_version)

@@ -119,6 +119,8 @@ for line in sys.stdin:
     method, params = request.get("method"), request.get("params", {})
     if "id" not in request:
         continue
+    if method == "server/discover":
+        sys.exit("As on early SDKs, an unknown method is fatal.")
     if method == "initialize":
         about = {"name": "unruly", "version": "1"}
         abilities = {"tools": {"listChanged": True}}
