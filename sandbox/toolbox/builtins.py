@@ -1,5 +1,6 @@
 """Fits a built-in tool to its entry in the policy."""
 
+import sys
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,6 +22,9 @@ def define_builtin(
     setup = Setup(grants.workdir, grants.files, grants.network, grants.limits, options, confined)
     definition = define(builtin.tool(entry.use), (setup,) if builtin.takes_setup else ())
     definition.entry.preload = (*builtin.preload, *options.get("imports", ()))
+    module = sys.modules[definition.entry.function.__module__]
+    definition.entry.preparation = getattr(module, "prepare", None)
+    definition.entry.rehearsal = getattr(module, "rehearse", None)
     return definition
 
 

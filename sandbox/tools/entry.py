@@ -19,18 +19,27 @@ class Entry:
         self.info_parameter: str | None = None
         self.types: dict[str, Any] = {}  # the parameters whose type is not plain JSON
         self.preload: tuple[str, ...] = ()
+        # A built-in tool's own steps, which get `leading`: once, and before each worker's call.
+        self.preparation: Callable[..., object] | None = None
+        self.rehearsal: Callable[..., object] | None = None
         self._converters: dict[str, Callable[[Any], Any]] = {}
 
     def prepare(self) -> None:
         """Do the work that every call would otherwise repeat."""
         for module in self.preload:
             __import__(module)
+        if self.preparation:
+            self.preparation(*self.leading)
         if self.info_parameter:
             __import__("sandbox.calls")
         if self.types:
             from pydantic import TypeAdapter
 
             self._converters = {n: TypeAdapter(t).validate_python for n, t in self.types.items()}
+
+    def rehearse(self) -> object:
+        """Goes through the motions of a call, with no effect. A user's function is never tried."""
+        return self.rehearsal(*self.leading) if self.rehearsal else {"a": [1, "text"]}
 
     def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
         keywords = {}

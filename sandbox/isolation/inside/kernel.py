@@ -34,12 +34,18 @@ def enter_landlock(ruleset: int) -> None:
     os.close(ruleset)
 
 
-def enter_seccomp(program: bytes, *, listener: bool = False) -> int:
+class Filter:
+    """A BPF program, with the `sock_fprog` that points to it."""
+
+    def __init__(self, program: bytes) -> None:
+        self._program = ctypes.create_string_buffer(program)
+        self.header = struct.pack("HP", len(program) // 8, ctypes.addressof(self._program))
+
+
+def enter_seccomp(program: Filter, *, listener: bool = False) -> int:
     """Returns the descriptor on which the supervisor is asked, if one is wanted."""
-    pointer = ctypes.c_char_p(program)
-    header = struct.pack("HP", len(program) // 8, 0)[:8] + bytes(pointer)
     flags = _SECCOMP_NEW_LISTENER if listener else 0
-    return _check("seccomp", _syscall(_SECCOMP, _SECCOMP_SET_MODE_FILTER, flags, header))
+    return _check("seccomp", _syscall(_SECCOMP, _SECCOMP_SET_MODE_FILTER, flags, program.header))
 
 
 def _check(name: str, result: int) -> int:

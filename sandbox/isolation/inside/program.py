@@ -13,6 +13,9 @@ class Program:
     def prepare(self) -> None:
         pass
 
+    def rehearse(self) -> None:
+        pass
+
     def __call__(self, argv: list[str], info: object) -> None:
         errors = os.open(os.path.join(os.environ["TMPDIR"], ERRORS), os.O_WRONLY | os.O_CREAT)
         for source, target in ((worker.own_channel, 0), (worker.own_channel, 1), (errors, 2)):

@@ -69,7 +69,7 @@ def _confine(control: _socket.socket, ruleset: int, program: bytes) -> None:
     kernel.adopt_orphans()
     kernel.drop_privileges()
     kernel.enter_landlock(ruleset)
-    listener = kernel.enter_seccomp(program, listener=True)
+    listener = kernel.enter_seccomp(kernel.Filter(program), listener=True)
     control.sendmsg([b"confined"], [(*_RIGHTS, listener.to_bytes(4, sys.byteorder))])
     os.close(listener)
 

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from sandbox.isolation.inside.inheritance import Inheritance
 
 _REHEARSAL = b'[{"a": 1, "b": "text"}, ["call", "run", {}]]'
+_CHUNK = 4096
 
+_decode = json.JSONDecoder().decode
 own_channel = -1
 
 
@@ -27,9 +29,15 @@ class Prepared:
         self.entry = entry
         self.inheritance = inheritance
         self.workdir: str | None = setup["workdir"]
-        self.filter: bytes = setup["worker_filter"]
+        self.filter = kernel.Filter(setup["worker_filter"])
         self.output: int = setup["output"]
         self.resource_limits = setup["resource_limits"]
+        for _ in range(10):  # until the interpreter has specialised this code, once for all forks
+            self.rehearse()
+
+    def rehearse(self) -> None:
+        """Touch the pages that a call needs, so that they are copied before it arrives."""
+        _answer(_REHEARSAL, lambda *_: self.entry.rehearse(), self.output)
 
 
 def live(
@@ -41,8 +49,7 @@ def live(
         try:
             memory, scratch = order.split(b" ", 1)
             _confine(prepared, ruleset, int(memory), os.fsdecode(scratch))
-            # Touch the pages that a call needs, so that they are copied before it arrives.
-            _answer(_REHEARSAL, _understudy, prepared.output)
+            prepared.rehearse()
         except BaseException as error:
             control.send(b"failed " + reply.describe(error).encode(errors="replace"))
             raise
@@ -50,8 +57,7 @@ def live(
         control.close()
         os.set_inheritable(channel, False)
         pid = os.getpid()
-        with open(channel, "rb", closefd=False) as requests:
-            request = requests.read(int.from_bytes(requests.read(8)))
+        request = _receive(channel)
         answer = memoryview(_answer(request, prepared.entry, prepared.output))
         if os.getpid() == pid:  # not a child that the tool forked and let return
             while answer:
@@ -79,11 +85,16 @@ def _confine(prepared: Prepared, ruleset: int, memory: int, scratch: str) -> Non
     kernel.enter_seccomp(prepared.filter)
 
 
+def _receive(channel: int) -> bytes:
+    parts = [os.read(channel, _CHUNK)]
+    missing = 8 + int.from_bytes(parts[0][:8]) - len(parts[0])
+    while missing > 0 and parts[-1]:
+        parts.append(os.read(channel, missing))
+        missing -= len(parts[-1])
+    return b"".join(parts)[8:]
+
+
 def _answer(request: bytes, entry: Any, output: int) -> bytes:
-    arguments, info = json.loads(request)
+    arguments, info = _decode(request.decode())
     members = reply.perform(lambda: entry(arguments, info), reply.run_to_end, output)
     return reply.frame(members, loading.printed.text)
-
-
-def _understudy(arguments: dict[str, Any], info: object) -> object:
-    return dict(**arguments)

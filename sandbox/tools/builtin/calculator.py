@@ -80,6 +80,10 @@ def calculator(expression: str) -> float:
         raise ValueError("The expression is nested too deeply.") from None
 
 
+def rehearse() -> object:
+    return calculator("1.5 + 2 * 3")
+
+
 def _evaluate(node: ast.expr) -> float:
     value: float
     match node:

@@ -22,3 +22,7 @@ def get_current_time(timezone: str = "UTC") -> dict[str, str]:
         "weekday": now.strftime("%A"),
         "timezone": timezone,
     }
+
+
+def rehearse() -> object:
+    return get_current_time()

@@ -13,6 +13,7 @@ from sandbox.tools.builtin.setup import Setup
 
 _GIT_CONFIG = os.path.join(os.path.dirname(__file__), "gitconfig")
 _PROJECT_PROGRAMS = ("node_modules/.bin", ".venv/bin")
+_SPARED = (signal.SIGTERM, signal.SIGINT)
 _PIPE_CAPACITY = 16 * os.sysconf("SC_PAGESIZE") if sys.platform == "linux" else 65_536
 
 
@@ -48,16 +49,10 @@ def run_command(setup: Setup, argv: list[str], cwd: str = ".") -> dict[str, Any]
         raise ValueError("argv is empty. Give the program, then its arguments.")
     if cwd != ".":
         os.chdir(setup.readable(cwd))
-    for name in _PROJECT_PROGRAMS:
-        folder = os.path.join(setup.workdir, name)
-        # Not where the tool can write: a planted "git" would pass a rule on argv[0].
-        if setup.files.can_read(folder) and not setup.files.can_write(folder):
-            os.environ["PATH"] = folder + os.pathsep + os.environ["PATH"]
     program = shutil.which(argv[0])
     if program is None:
         advice = " Give each argument as an item of its own." if " " in argv[0] else ""
         raise FileNotFoundError(f"There is no program {argv[0]!r}.{advice}")
-    os.environ.setdefault("GIT_CONFIG_SYSTEM", _GIT_CONFIG)
 
     # A little early, so that the output so far arrives before the host ends the worker.
     timeout = setup.limits.timeout - min(0.25, setup.limits.timeout / 5)
@@ -72,22 +67,35 @@ def run_command(setup: Setup, argv: list[str], cwd: str = ".") -> dict[str, Any]
     return result
 
 
+def prepare(setup: Setup) -> None:
+    os.environ.setdefault("GIT_CONFIG_SYSTEM", _GIT_CONFIG)
+    for name in _PROJECT_PROGRAMS:
+        folder = os.path.realpath(os.path.join(setup.workdir, name))
+        # Not where the tool can write: a planted "git" would pass a rule on argv[0].
+        if setup.files.can_read(folder) and not setup.files.can_write(folder):
+            os.environ["PATH"] = folder + os.pathsep + os.environ["PATH"]
+    if setup.confined:
+        # Programs such as `timeout` signal their whole group, and that includes the worker.
+        for number in _SPARED:
+            signal.signal(number, signal.SIG_IGN)
+
+
+def rehearse(setup: Setup) -> object:
+    return {"program": shutil.which("sh"), "stdout": _Stream(1).text(), "all": {**os.environ}}
+
+
 def _run_confined(
     program: str, argv: list[str], streams: tuple[_Stream, _Stream], timeout: float
 ) -> int | None:
     """Waits for the program, not for its pipes, which a straggler may hold open."""
     deadline = time.monotonic() + timeout
-    # Programs such as `timeout` signal their whole group, and that includes this worker.
-    spared = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
-    for number in spared:
-        signal.signal(number, signal.SIG_IGN)
     (out, out_end), (err, err_end) = os.pipe(), os.pipe()
     pid = os.posix_spawn(
         program,
         argv,
         os.environ,
         file_actions=[(os.POSIX_SPAWN_DUP2, out_end, 1), (os.POSIX_SPAWN_DUP2, err_end, 2)],
-        setsigdef=(*spared, signal.SIGPIPE, signal.SIGXFSZ),
+        setsigdef=(*_SPARED, signal.SIGPIPE, signal.SIGXFSZ),
     )
     pipes = {out: streams[0], err: streams[1]}
     exited = os.pidfd_open(pid)

@@ -105,6 +105,10 @@ def delete_file(setup: Setup, path: str) -> str:
     return f"Deleted {path}."
 
 
+def rehearse(setup: Setup) -> object:
+    return setup.files.can_read(os.path.realpath(os.path.join(setup.workdir, "a")))
+
+
 def edited(text: str, old_text: str, new_text: str) -> str:
     if text.count("\r\n") == text.count("\n") > 0:  # models write "\n" whatever the file has
         old_text = old_text.replace("\r\n", "\n").replace("\n", "\r\n")

@@ -58,6 +58,10 @@ def run_python(setup: Setup, code: str) -> dict[str, Any]:
     return {"output": output.getvalue(), "value": value}
 
 
+def rehearse(setup: Setup) -> object:
+    return run_python(setup, "import math\nprint([math.pi * n for n in range(2)])\n{'a': 1}")
+
+
 def _compile(code: str, options: dict[str, Any]) -> tuple[CodeType, dict[str, Any]]:
     tree = ast.parse(code, FILENAME)
     if tree.body and isinstance(last := tree.body[-1], ast.Expr):
