@@ -111,7 +111,7 @@ class Approvals:
         return found
 
     def _waiting(self, run_id: str | None) -> tuple[str, tuple[object, ...]]:
-        within, pairs = runs.within(self._context)
+        within, pairs = runs.within(self._sql, "requests", self._context)
         condition, values = f"status = 'pending' AND expires > ? AND {within}", (now(), *pairs)
         if run_id is None:
             return condition, values

@@ -29,7 +29,7 @@ def write_jsonl(
     store: Store, out: TextIO, keys: Collection[str] = (), progress: Progress | None = None
 ) -> Report:
     """Verifies as it writes. Only a sound log gets the closing signature that makes it whole."""
-    chain = Chain(set(keys), others_may_write=store.database.shared)
+    chain = Chain(set(keys), others_may_write=not store.one_key)
     for item in walk(store, chain, progress):
         if isinstance(item, Checkpoint):
             out.write(to_json({"checkpoint": item._asdict()}) + "\n")

@@ -82,7 +82,7 @@ class AuditLog:
         records = calls.history(self._sql, one_line(call_id))
         if records and records[-1].kind == "join":
             records = calls.history(self._sql, records[-1].body["request"])
-        if not records or not runs.has(self._sql, records[0].run_id, self._context):
+        if not (records and records[0].status and self._sees(records[0].run_id)):
             raise RunError(f"There is no call {call_id[:80]!r} in this store.")
         return call_view(records)
 
@@ -92,13 +92,11 @@ class AuditLog:
     def runs(self, *, limit: int = 50, before: int | None = None) -> Page[RunView]:
         """Newest first."""
         limit = max(1, min(limit, MAX_PAGE))
-        within, pairs = runs.within(self._context)
+        within, pairs = runs.within(self._sql, "records", self._context)
         condition = f"{IS_RUN} AND {within} AND seq < ? ORDER BY seq DESC LIMIT ?"
         stop = 2**62 if before is None else max(0, min(before, 2**62))
         found = select(self._sql, condition, *pairs, stop, limit + 1)
-        views = [
-            self._run_view(r) for r in found[:limit] if runs.has(self._sql, r.run_id, self._context)
-        ]
+        views = [self._run_view(r) for r in found[:limit] if self._sees(r.run_id)]
         return Page(views, found[limit - 1].seq if len(found) > limit else None)
 
     def timeline(self, run_id: str) -> list[CallView | Note]:
@@ -125,15 +123,9 @@ class AuditLog:
             stats.add(call)
         return stats
 
-    def verify(
-        self, keys: Collection[str] = (), progress: Progress | None = None, *, one_key: bool = False
-    ) -> Report:
-        """Check the whole log, whatever the context.
-
-        On PostgreSQL, `keys` are the public keys of other writers, and `one_key` says that there
-        are none: a record without this machine's seal is then forged.
-        """
-        return verify.verify(self._store, keys, progress, one_key)
+    def verify(self, keys: Collection[str] = (), progress: Progress | None = None) -> Report:
+        """Check the whole log, whatever the context. `keys`: other writers' public keys, in hex."""
+        return verify.verify(self._store, keys, progress)
 
     def verification(self) -> Verification:
         return verify.state(self._store)
@@ -149,7 +141,7 @@ class AuditLog:
                 histories[record.call_id].append(record)
         views = [call_view(history) for history in histories.values() if history]
         # The table of contexts only speeds the search. The run's own record decides.
-        seen = {run for run in {v.run_id for v in views} if runs.has(self._sql, run, self._context)}
+        seen = {run for run in {v.run_id for v in views} if self._sees(run)}
         return [view for view in views if view.run_id in seen]
 
     def _run_view(self, first: Record) -> RunView:
@@ -168,6 +160,9 @@ class AuditLog:
         return RunView(
             run_id, first.when, last.when, body["context"], prompt, body["policy"], count, waiting
         )
+
+    def _sees(self, run_id: str) -> bool:
+        return runs.has(self._sql, run_id, self._context)
 
     def _settle(self) -> None:
         try:

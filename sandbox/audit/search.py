@@ -61,7 +61,7 @@ def find(
     conditions = ["seq >= ? AND seq < ?", _IS_LATEST]
     values: list[object] = [within.start, within.stop]
     if context:
-        condition, pairs = runs.within(context)
+        condition, pairs = runs.within(sql, "records", context)
         conditions.append(condition)
         values += pairs
     if query.text:

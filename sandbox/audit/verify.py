@@ -56,13 +56,8 @@ class Verification:
     last: Report | None  # of the latest whole verification on this machine
 
 
-def verify(
-    store: Store,
-    keys: Collection[str] = (),
-    progress: Progress | None = None,
-    one_key: bool = False,
-) -> Report:
-    chain = Chain(set(keys), others_may_write=store.database.shared and not one_key)
+def verify(store: Store, keys: Collection[str] = (), progress: Progress | None = None) -> Report:
+    chain = Chain(set(keys), others_may_write=not store.one_key)
     try:
         for _ in walk(store, chain, progress):
             pass
@@ -142,7 +137,7 @@ def _check_ending(store: Store, chain: Chain, head: Checkpoint | None) -> None:
 
 
 def _trust_own_key(store: Store, chain: Chain, head: Checkpoint | None) -> None:
-    if store.database.key_file.exists() or not (chain.trusted or store.database.shared):
+    if store.database.key_file.exists() or (store.one_key and not chain.trusted):
         try:
             chain.key = store.key
         except StoreError as error:

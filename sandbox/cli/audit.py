@@ -141,9 +141,6 @@ def verify(
         Path | None, typer.Argument(help="An export. Else the store.", exists=True, dir_okay=False)
     ] = None,
     key: KeyOption = None,
-    one_key: Annotated[
-        bool, typer.Option("--one-key", help="All writers to this PostgreSQL share one key.")
-    ] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -156,7 +153,7 @@ def verify(
     with records.progress("Verifying") as progress:
         if file is None:
             with open_store(store, create=False) as opened:
-                report = AuditLog(opened).verify(keys, progress, one_key=one_key)
+                report = AuditLog(opened).verify(keys, progress)
         elif not keys:
             raise typer.BadParameter("an export needs its maker's public key", param_hint="--key")
         else:

@@ -13,6 +13,8 @@ from sandbox.store.records import ENDED, Record, canonical, digest, now, pages, 
 from sandbox.store.store import Store
 from sandbox.text import one_line
 
+FEW_RUNS = 500
+
 
 def begin(store: Store, body: JsonObject, prompt: str) -> str:
     run_id = f"run_{now() // 1_000_000:08x}{os.urandom(6).hex()}"
@@ -30,11 +32,15 @@ def pairs(context: Mapping[str, Json]) -> set[str]:
     return {digest(canonical(entry))[:32] for entry in context.items()}
 
 
-def within(context: Mapping[str, Json]) -> tuple[str, tuple[str, ...]]:
-    """A condition on `run_id`, with its parameters: the run's context has all these entries."""
+def within(sql: Sql, table: str, context: Mapping[str, Json]) -> tuple[str, tuple[str, ...]]:
+    """A condition on `table`, with its parameters: the row's run has all these entries."""
+    # A few runs are best read one by one. With many, the newest rows soon give a page.
+    few = "run_id IN (SELECT run_id FROM contexts WHERE pair = ?)"
+    many = f"EXISTS (SELECT 1 FROM contexts WHERE pair = ? AND run_id = {table}.run_id)"  # nosec B608
+    is_common = f"SELECT 1 FROM contexts WHERE pair = ? LIMIT 1 OFFSET {FEW_RUNS}"  # nosec B608
     tokens = tuple(pairs(context))
-    condition = "run_id IN (SELECT run_id FROM contexts WHERE pair = ?)"
-    return " AND ".join([condition] * len(tokens)) or "1 = 1", tokens
+    conditions = [many if sql(is_common, (token,)) else few for token in tokens]
+    return " AND ".join(conditions) or "1 = 1", tokens
 
 
 def opening(sql: Sql, run_id: str, having: Mapping[str, Json] | None = None) -> Record:

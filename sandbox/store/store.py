@@ -55,6 +55,11 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.name = database.name
+        # Whether a record that lacks this key's seal is a forgery, or may be another machine's.
+        self.one_key = not database.shared or os.environ.get("SANDBOX_ONE_KEY", "0") not in (
+            "",
+            "0",
+        )
         self._key: Key | None = None
         self._keepers: dict[int, Keeper] = {}
         atexit.register(self.close)
@@ -76,7 +81,7 @@ class Store:
         if self._key is not None:
             return self._key
         database = self.database
-        if not database.shared and database.read(_LAST) and not database.key_file.exists():
+        if self.one_key and database.read(_LAST) and not database.key_file.exists():
             raise StoreError(
                 f"The log's key {database.key_file} is missing. Put it back, set SANDBOX_KEYS to"
                 " its folder, or start a new store."
@@ -94,7 +99,7 @@ class Store:
         rows = self.database.read("SELECT hash FROM records WHERE seq = ?", (record.seq - 1,))
         if digest((rows[0][0] if rows else GENESIS) + record.line()) != record.hash:
             return False
-        foreign = self.database.shared and not record.seal.startswith(self.key.mark)
+        foreign = not self.one_key and not record.seal.startswith(self.key.mark)
         return foreign or record.seal == self.key.seal(record.hash)
 
     @contextmanager

@@ -7,6 +7,7 @@ from sandbox import Answer, Status, tool
 from sandbox.approvals import Approvals
 from sandbox.errors import ApprovalError
 from sandbox.store import open_store
+from sandbox.store.keys import Key
 from tests.gate.bank import POLICY, tamper
 
 BIG = {"amount": 200}
@@ -197,14 +198,15 @@ def test_a_request_altered_in_the_database_does_not_run(bank, location, change):
     assert "altered" in result.content
 
 
-def test_an_approval_written_straight_into_the_database_does_not_count(bank):
+def test_an_approval_forged_without_the_key_does_not_count(bank, location, monkeypatch):
+    monkeypatch.setenv("SANDBOX_ONE_KEY", "1")
     run = bank.start()
     waiting = run.call("pay", BIG)
     tamper(bank.executor.store, "UPDATE requests SET status = 'approved'")
     assert run.proceed(waiting.id).status is Status.PENDING
-    tamper(
-        bank.executor.store,
-        "UPDATE records SET status = 'approved', body = json_set(body, '$.approver', 'Vera')"
-        " WHERE status = 'pending'",
-    )
+    tamper(bank.executor.store, "UPDATE requests SET status = 'pending'")
+    with open_store() as forger:
+        forger._key = Key(forger.database.key_file.with_name("another.key"))
+        forger.is_intact = lambda record: True
+        Approvals(forger).approve(waiting.id, by="Vera")
     assert (run.proceed(waiting.id).status, bank.paid) == (Status.REJECTED, [])

@@ -26,7 +26,9 @@ def ids(found):
     return [call.id for call in found]
 
 
-def test_every_combination_of_filters_finds_exactly_its_calls(bank, made):
+@pytest.mark.parametrize("few_runs", [0, 500])
+def test_every_combination_of_filters_finds_exactly_its_calls(bank, made, monkeypatch, few_runs):
+    monkeypatch.setattr(runs, "FEW_RUNS", few_runs)
     choices = [
         (None, made[0][1], "run_none"),
         (None, "pay", "balance"),

@@ -97,11 +97,13 @@ def test_a_recomputed_chain_is_found_at_its_first_record(store):
     assert first_bad(store) == 9
 
 
-def test_a_recomputed_chain_cannot_pass_as_another_machines(store):
+def test_a_recomputed_chain_cannot_pass_as_another_machines(store, monkeypatch):
     tamper(store, "UPDATE records SET body = replace(body, 'ann', 'bob') WHERE seq = 9")
     recompute(store, seal="another key")
     assert first_bad(store) == (7 if store.database.shared else 9)
-    assert first_bad(store, one_key=True) == 9
+    monkeypatch.setenv("SANDBOX_ONE_KEY", "1")
+    with open_store() as strict:
+        assert first_bad(strict) == 9
 
 
 def test_a_forged_checkpoint_is_found(store):
