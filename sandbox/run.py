@@ -104,6 +104,12 @@ class Run:
         return list(map(tool_message, sent, await self.aresults(sent, key=key)))
 
     async def aresults(self, calls: Sequence[ToolCall], *, key: str | None = None) -> list[Result]:
+        if self._services.threads.is_full():
+            import asyncio
+
+            # Without the key, so that a repeat can still run.
+            attempts = self._attempts(calls, None, Scope())
+            return await asyncio.to_thread(self._services.batches.turn_away, attempts)
         return await self._services.threads.run(partial(self._results, calls, key))
 
     async def aproceed(self, call_id: str) -> Result:
@@ -131,13 +137,15 @@ class Run:
             writer.append(kind, self.id, body)
 
     def _results(self, sent: Sequence[ToolCall], key: str | None, scope: Scope) -> list[Result]:
-        attempts = [
+        return self._services.batches.results(self._attempts(sent, key, scope)) if sent else []
+
+    def _attempts(self, sent: Sequence[ToolCall], key: str | None, scope: Scope) -> list[Attempt]:
+        return [
             Attempt(new_id(), self._state, call, scope)
             if key is None
             else Attempt(keyed_id(self.id, key, position), self._state, call, scope, after=0)
             for position, call in enumerate(sent)
         ]
-        return self._services.batches.results(attempts) if attempts else []
 
     def _proceed(self, call_id: str, scope: Scope) -> Result:
         # Which tool, and what arguments, is for the stored request to say.

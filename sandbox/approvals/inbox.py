@@ -125,7 +125,10 @@ class Approvals:
         if answer.action == "approve":
             return APPROVED, None, body
         if answer.action == "edit":
-            return APPROVED, to_json(_parse(answer.arguments)), body
+            edited = to_json(_parse(answer.arguments))
+            if self._scrub(edited) != edited:
+                raise ApprovalError("The edited arguments hold a secret. Leave it out.")
+            return APPROVED, edited, body
         if not isinstance(answer.reason, str) or len(answer.reason) > MAX_REASON:
             raise ApprovalError(f"A reason is text of at most {MAX_REASON:,} characters.")
         reason = Redaction(request.sensitive, request.arguments).text(self._scrub(answer.reason))

@@ -4,13 +4,14 @@ import contextvars
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 from sandbox.calls import Result, Status
 from sandbox.errors import RunError, StoreError
 from sandbox.gate import tracing
 from sandbox.gate.attempt import Admitted, Attempt
 from sandbox.gate.recorder import NOT_STARTED, Recorder
-from sandbox.gate.turns import Turns
+from sandbox.gate.turns import BROKEN, Turns
 
 SIDE_BY_SIDE = 8
 
@@ -18,7 +19,7 @@ _OUT_OF_REACH = (
     "The log cannot be reached, so this call was not started now, and any earlier result of it"
     " cannot be read. Tell the user."
 )
-_BROKEN = "This call failed inside the sandbox, through no fault of its own. Tell the user."
+_OVERLOADED = "Too many calls are waiting, so this one did not run. Try it again later."
 _CANCELLED = "This call did not run, because it was cancelled."
 
 log = logging.getLogger("sandbox.gate")
@@ -50,6 +51,10 @@ class Batches:
     def proceed(self, attempt: Attempt) -> Result:
         return self._begin(attempt, lambda: self._turns.carry_on(attempt))()
 
+    def turn_away(self, attempts: Sequence[Attempt]) -> list[Result]:
+        end = partial(self._recorder.end, status=Status.LIMIT, content=_OVERLOADED)
+        return [self._begin(attempt, partial(end, attempt))() for attempt in attempts]
+
     def _in_order(self, attempts: Sequence[Attempt], threads: ThreadPoolExecutor) -> list[Result]:
         """Steps 1 to 4 stay in this thread, so prompts, budgets and the log keep the order."""
         results: list[Result] = []
@@ -61,7 +66,7 @@ class Batches:
                 results.append(reading.pop(0).result())
                 waiting |= results[-1].status is Status.PENDING
             held = waiting and effects
-            finish = self._begin(attempt, lambda a=attempt, h=held: self._turns.take(a, h))  # type: ignore[misc]
+            finish = self._begin(attempt, partial(self._turns.take, attempt, held))
             if effects:
                 results.append(finish())
                 waiting |= results[-1].status is Status.PENDING
@@ -101,7 +106,7 @@ class Batches:
             log.error("%s is stopped: %s", attempt.id, error)
             return self._error(attempt, NOT_STARTED if attempt.after is None else _OUT_OF_REACH)
         log.error("%s failed in the gate.", attempt.id, exc_info=error)
-        return self._error(attempt, _BROKEN)
+        return self._error(attempt, BROKEN)
 
     def _error(self, attempt: Attempt, content: str) -> Result:
         return Result(attempt.id, Status.ERROR, None, content, self._recorder.tool_name(attempt))

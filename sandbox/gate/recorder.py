@@ -29,6 +29,7 @@ _UNRECORDED = (
     "The tool ran, but its outcome could not be recorded, so it is withheld. Do not repeat the"
     " call. Tell the user."
 )
+_NOTHING = Redaction((), {})
 
 log = logging.getLogger("sandbox.gate")
 
@@ -38,6 +39,7 @@ class Recorder:
         self._store = store
         self._policy = policy
         self._toolbox = toolbox
+        self._any_sensitive = tuple({n for tool in policy.tools.values() for n in tool.sensitive})
         self.scrub = toolbox.secrets.scrub
 
     def scrubbed(self, value: Json) -> Json:
@@ -45,12 +47,13 @@ class Recorder:
 
     def sensitive(self, attempt: Attempt) -> tuple[str, ...]:
         tool = self._policy.tools.get(attempt.sent.name)
-        names = tool.sensitive if tool else ()
+        names = tool.sensitive if tool else self._any_sensitive  # its name may be misspelled
         # What was sensitive when the approver was asked stays so under a changed policy.
         return names + attempt.approval.request.sensitive if attempt.approval else names
 
     def redaction(self, attempt: Attempt) -> Redaction:
-        return Redaction(self.sensitive(attempt), attempt.arguments or attempt.parsed or {})
+        names = self.sensitive(attempt)
+        return Redaction(names, attempt.arguments or attempt.parsed or {}) if names else _NOTHING
 
     def tool_name(self, attempt: Attempt) -> str:
         name = attempt.sent.name
@@ -69,7 +72,11 @@ class Recorder:
 
     def refuse(self, attempt: Attempt, refusal: Refusal) -> Result:
         status = Status.INVALID if isinstance(refusal, InvalidArguments) else Status.DENIED
-        content = self.scrub(str(refusal))
+        return self.end(attempt, status, str(refusal))
+
+    def end(self, attempt: Attempt, status: Status, content: str) -> Result:
+        """End a call that has not started."""
+        content = self.scrub(content)
         self._parse(attempt)
         body = self._decision(attempt)
         body.update(self._told(attempt, self.redaction(attempt), content))

@@ -10,6 +10,7 @@ from sandbox.scope import Scope
 
 # Not the loop's own pool, which is small: calls that wait for approval would starve its users.
 MAX_THREADS = 256
+MAX_BATCHES = 10_000  # under way or queued
 _WIND_DOWN = 2.0  # seconds for a cancelled call to end its worker and write its record
 
 T = TypeVar("T")
@@ -18,6 +19,10 @@ T = TypeVar("T")
 class Threads:
     def __init__(self) -> None:
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: a fork keeps no threads
+        self._under_way: set[Scope] = set()
+
+    def is_full(self) -> bool:
+        return len(self._under_way) >= MAX_BATCHES
 
     async def run(self, work: Callable[[Scope], T]) -> T:
         import asyncio
@@ -25,12 +30,15 @@ class Threads:
         loop = asyncio.get_running_loop()
         scope = Scope(loop)
         future = loop.run_in_executor(self._pool(), contextvars.copy_context().run, work, scope)
+        self._under_way.add(scope)
         try:
             return await asyncio.shield(future)
         except asyncio.CancelledError:
             scope.cancel()
             await asyncio.wait([future], timeout=_WIND_DOWN)
             raise
+        finally:
+            self._under_way.discard(scope)
 
     def close(self) -> None:
         if pool := self._pools.pop(os.getpid(), None):

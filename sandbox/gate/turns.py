@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sandbox.calls import Result, Status
-from sandbox.errors import ApprovalError, InvalidArguments, RunError
+from sandbox.errors import ApprovalError, RunError, StoreError
 from sandbox.gate.attempt import Admitted, Attempt, new_id
 from sandbox.gate.consent import Consent
 from sandbox.gate.recorder import HELD_BACK, Recorder
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 GRACE = 15.0  # seconds past its timeout that a call running elsewhere is waited for
 
+BROKEN = "This call failed inside the sandbox, through no fault of its own. Tell the user."
 _WAITING = "This call has not run: it waits for a person's approval."
 _APPROVED = "This call has not run yet: it is approved, and waits for its turn."
 _RUNNING = "This call is still running. Do not repeat it."
@@ -75,12 +76,21 @@ class Turns:
         if records:
             if records[0].body.get("sent") != self._recorder.fingerprint(attempt):
                 stranger = replace(attempt, id=new_id(), after=None)
-                return self._recorder.refuse(stranger, InvalidArguments(_OTHER_CALL))
+                return self._recorder.end(stranger, Status.INVALID, _OTHER_CALL)
             last = records[-1]
             if last.status != HELD:
                 return str(last.body["request"]) if last.kind == "join" else attempt.id
             attempt.after = last.seq
-        return self._recorder.hold(attempt) if held else self._admit(attempt)
+        return self._recorder.hold(attempt) if held else self._admit_or_fail(attempt)
+
+    def _admit_or_fail(self, attempt: Attempt) -> Admitted | Result | str:
+        try:
+            return self._admit(attempt)
+        except (StoreError, calls.Overtaken):
+            raise
+        except Exception:  # doubt means no, and the log says so
+            log.exception("%s failed in the gate.", attempt.id)
+            return self._recorder.end(attempt, Status.ERROR, BROKEN)
 
     def _latest(self, attempt: Attempt) -> Record:
         last = calls.latest(self._sql, attempt.id)
@@ -101,7 +111,7 @@ class Turns:
                 raise calls.Overtaken
             if last.status != APPROVED or held or attempt.scope.cancelled:
                 return present(last)
-            step = self._admit(self._consent.approved(attempt, rows[0]))
+            step = self._admit_or_fail(self._consent.approved(attempt, rows[0]))
         except ApprovalError as error:
             log.error("%s", error)
             with self._store.write() as writer:

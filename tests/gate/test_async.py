@@ -7,6 +7,7 @@ import pytest
 
 from sandbox import Status, tool
 from sandbox.audit import AuditLog
+from sandbox.gate import threads
 
 
 def test_an_async_approver_runs_on_the_callers_loop_which_stays_free(bank):
@@ -102,3 +103,16 @@ def test_cancelling_during_approval_leaves_the_request_waiting(bank):
 
     asyncio.run(main())
     assert (len(bank.approvals.list()), bank.paid) == (1, [])
+
+
+def test_past_the_bound_calls_are_turned_away_and_logged_and_may_be_repeated(bank, monkeypatch):
+    monkeypatch.setattr(threads, "MAX_BATCHES", 3)
+    run = bank.start()
+
+    async def main():
+        calls = (run.acall("pay", {"amount": n}, key=str(n)) for n in range(5))
+        return [result.status for result in await asyncio.gather(*calls)]
+
+    assert asyncio.run(main()) == ["ok"] * 3 + ["limit"] * 2
+    assert bank.log.stats().total.statuses == {"ok": 3, "limit": 2}
+    assert asyncio.run(run.acall("pay", {"amount": 4}, key="4")).status is Status.OK

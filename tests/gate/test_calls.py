@@ -94,6 +94,7 @@ def test_a_fault_inside_the_gate_stops_the_call_and_does_not_raise(bank, monkeyp
     result = run.call("pay", {"amount": 1})
     assert (result.status, bank.paid) == (Status.ERROR, [])
     assert "ZeroDivision" not in result.content
+    assert bank.log.call(result.id).status == "error"
 
 
 def test_ctrl_c_in_a_tool_is_recorded_and_passed_on(bank, monkeypatch):

@@ -86,6 +86,18 @@ def test_a_sensitive_argument_is_never_stored_for_a_call_that_needs_no_approval(
     assert CARD.encode() not in stored_bytes(executor)
 
 
+def test_a_misspelled_tool_does_not_expose_a_sensitive_argument(start):
+    executor = start()
+    assert executor.start().call("chrage", {"card": CARD}).status is Status.DENIED
+    assert CARD.encode() not in stored_bytes(executor)
+
+
+def test_an_approver_cannot_edit_a_secret_in(start, charged):
+    executor = start(approver=lambda _: Answer.edit({"card": "x", "amount": 1, "memo": SECRET}))
+    result = executor.start().call("charge", {"card": "x", "amount": 200})
+    assert (result.status, charged) == (Status.REJECTED, [])
+
+
 def test_approver_tool_and_model_see_a_sensitive_argument_and_the_log_does_not(start, charged):
     executor = start()
     run = executor.start()
