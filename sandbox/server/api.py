@@ -20,7 +20,7 @@ from sandbox.server.slots import Slots
 from sandbox.server.tokens import Role, Token
 from sandbox.tools.wire import read_tool_calls, responses_schemas, tool_message
 
-POLL = 0.2  # seconds between looks at a run that waits for approval
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 1.0  # seconds between looks at a run that waits for approval
 
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": bodies.Error, "description": "Refused. `error` says why."},
@@ -43,11 +43,12 @@ def caller_routes(executor: Executor, most_waiting: int, stopping: threading.Eve
         """Put a model's tool calls through the gate. The same key never runs a tool twice."""
         run = await runs.get(_caller(request), run_id)
         sent = read_tool_calls(batch.tool_calls)
-        deadline = time.monotonic() + batch.wait
+        deadline, pause = time.monotonic() + batch.wait, FIRST_PAUSE
         results = await run.aresults(sent, key=key)
         while _is_pending(results) and (left := deadline - time.monotonic()) > 0:
             with waiting:
-                await asyncio.sleep(min(POLL, left))
+                await asyncio.sleep(min(pause, left))
+                pause = min(2 * pause, LONGEST_PAUSE)
                 if stopping.is_set() or await request.is_disconnected():
                     break
                 answered = await asyncio.to_thread(_is_answered, executor, run.id, results)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from sandbox.audit import CallView, Stats
 from sandbox.audit.stats import Tally
 
-COLUMNS = 36
+FEWEST_COLUMNS, MOST_COLUMNS = 12, 48
 DECISIONS = ("allow", "ask", "deny", "invalid")
 
 _STEPS = {
@@ -52,6 +52,8 @@ class Chart:
 def chart(calls: Iterable[CallView]) -> Chart | None:
     stats, slim = Stats(), []
     for call in calls:
+        if call.action and call.verdict == "allow":  # an edit made it so, after it had asked
+            call = replace(call, verdict="ask")
         stats.add(call)
         # Arguments and results can be large, and are not drawn.
         bare = CallView("", "", "", call.status, call.started, call.updated, call.seq, ())
@@ -59,11 +61,12 @@ def chart(calls: Iterable[CallView]) -> Chart | None:
     if stats.first is None or stats.last is None:
         return None
     first, last = int(stats.first.timestamp()), int(stats.last.timestamp())
-    step = next((s for s in _STEPS if last // s - first // s < COLUMNS), max(_STEPS))
+    step = next((s for s in _STEPS if last // s - first // s < MOST_COLUMNS), max(_STEPS))
     tallies: dict[int, Tally] = defaultdict(Tally)
     for call in slim:
         tallies[int(call.updated.timestamp()) // step].add(call)
-    places = range(last // step - COLUMNS + 1, last // step + 1)
+    end = last // step + 1
+    places = range(min(first // step, end - FEWEST_COLUMNS), end)
     columns = [Column(datetime.fromtimestamp(p * step, UTC), tallies[p]) for p in places]
     most_calls = max(column.tally.calls for column in columns)
     most_seconds = max(column.tally.seconds(0.95) or 0.001 for column in columns)

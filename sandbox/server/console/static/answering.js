@@ -18,7 +18,8 @@ export function closeRequest(message) {
   settle();
   request.classList.add("over");
   Object.assign(document.getElementById("standing"), { textContent: message, hidden: false });
-  for (const button of request.querySelectorAll("button:not([data-close])")) button.disabled = true;
+  // The dialogs still open, so that a reason typed blind lands in one and is not read as keys.
+  for (const button of request.querySelectorAll("[name=answer]")) button.disabled = true;
 }
 
 request?.addEventListener("submit", (event) => {
@@ -28,6 +29,17 @@ request?.addEventListener("submit", (event) => {
   settle();
 });
 addEventListener("pageshow", settle);
-addEventListener("focus", settle);
+document.addEventListener("keydown", ({ key, target }) => {
+  // So does typing that is meant for somewhere else.
+  const stray = /^\p{L}$/u.test(key) && !document.querySelector(`[data-key="${key}"]`);
+  if (!target.closest("dialog") && (stray || request?.dataset.ready === "false")) settle();
+});
 document.addEventListener("visibilitychange", settle);
 settle();
+
+if (request) {
+  const covered = request.querySelector(".actions").offsetHeight;
+  const showHint = (entries) => (document.getElementById("below").hidden = entries.at(-1).isIntersecting);
+  const aboveTheButtons = { rootMargin: `1000000px 0px -${covered}px` };
+  new IntersectionObserver(showHint, aboveTheButtons).observe(document.getElementById("end"));
+}

@@ -26,7 +26,9 @@ function swap(part, fresh) {
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(part, true)) return false;
   const focused = document.activeElement.id;
+  const scrolled = part.scrollTop;
   part.replaceWith(fresh);
+  fresh.scrollTop = scrolled;
   if (focused) byId(focused)?.focus({ preventScroll: true });
   return true;
 }
@@ -49,11 +51,14 @@ function showCount() {
 }
 
 export async function follow() {
-  for (;;) {
+  for (let took = 0; ; ) {
     localize(document);
     showCount();
-    await new Promise((resume) => setTimeout(resume, INTERVAL));
+    // A page that is slow to make is asked for less often.
+    await new Promise((resume) => setTimeout(resume, INTERVAL + Math.min(5 * took, 10000)));
+    const began = performance.now();
     byId("offline").hidden = await refresh().then(() => true, () => false);
+    took = performance.now() - began;
   }
 }
 

@@ -1,0 +1,222 @@
+import re
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from sandbox.audit.search import TEXT_WINDOW
+from sandbox.store import open_store
+from tests.server.shop import need
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+MARKUP = '</textarea></pre>"><img src=x id=live><script>document.title="ran"</script>{{7*7}}'
+
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=need("chromium"), args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser, server):
+    """Signed in. Fails the test on a script error, a breach of the CSP or a foreign request."""
+    faults = []
+    with browser.new_context(base_url=server.url) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda m: "Content Security Policy" in m.text and faults.append(m.text))
+        page.on("request", lambda r: r.url.startswith(server.url) or faults.append(r.url))
+        page.goto("/")
+        page.get_by_label("token").fill(server.shop.approver)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        page.wait_for_load_state()
+        yield page
+    assert faults == []
+
+
+def ready(page, call):
+    page.wait_for_selector(f"#request[data-ready=true]:has([action$='{call['id']}'])")
+
+
+def show(page, call):
+    page.goto(f"/inbox/{call['id']}")
+    ready(page, call)
+
+
+def answered(page, text):
+    expect(page.locator(".notice.done")).to_contain_text(f"{text} by finance")
+
+
+def test_a_request_arrives_live_and_one_key_approves_it(page, server):
+    run = server.start("Write the note.")
+    (server.shop.workspace / "note.txt").write_text("old\n")
+    call = server.call(run, "write_file", path="note.txt", content="new\n")
+    ready(page, call)
+    expect(page.locator(".diff .removed")).to_have_text("-old")
+    expect(page.locator(".diff .added")).to_have_text("+new")
+    expect(page.locator("section.why")).to_contain_text("ask")
+    expect(page).to_have_title(re.compile(r"^\(1\)"))
+    page.keyboard.press("a")
+    answered(page, "Approved")
+    assert server.proceed(run, call)["status"] == "ok"
+    assert (server.shop.workspace / "note.txt").read_text() == "new\n"
+
+
+def test_edit_keeps_a_typo_and_runs_the_correction(page, server):
+    run = server.start()
+    call = server.call(run, "pay", amount=500, to="\nfirst\nsecond")
+    show(page, call)
+    page.keyboard.press("e")
+    page.get_by_label("amount").fill('"many"')
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#edit [role=alert]")).to_contain_text("amount")
+    expect(page.get_by_label("amount")).to_have_value('"many"')
+    page.get_by_label("amount").fill("150")
+    ready(page, call)
+    page.keyboard.press("Control+Enter")
+    answered(page, "Edited and approved")
+    assert "changed the arguments" in server.proceed(run, call)["content"]
+    assert server.shop.ledger() == ["150 '\\nfirst\\nsecond'"]
+
+
+def test_reject_tells_the_model_why(page, server):
+    run = server.start()
+    call = server.call(run, "pay", amount=500)
+    show(page, call)
+    page.keyboard.type("rask a manager, 请\n")
+    answered(page, "Rejected")
+    result = server.proceed(run, call)
+    assert result["status"] == "rejected" and result["content"].endswith(": ask a manager, 请")
+    assert server.shop.ledger() == []
+
+
+def test_allowing_shows_its_scope_and_can_be_revoked(page, server):
+    run = server.start()
+    show(page, server.call(run, "pay", amount=500))
+    page.keyboard.press("s")
+    expect(page.locator("#allow")).to_contain_text("Every later call of pay in this run")
+    page.keyboard.press("Control+Enter")
+    answered(page, "Approved")
+    assert server.call(run, "pay", amount=600)["status"] == "ok"
+    page.goto(f"/runs/{run}")
+    page.get_by_role("button", name="Revoke").click()
+    expect(page.locator(".timeline")).to_contain_text("no longer allows")
+    assert server.call(run, "pay", amount=700)["status"] == "pending"
+    expect(page.locator(".step .status").last).to_have_text("pending")
+
+
+def test_a_key_stays_with_its_request_when_the_inbox_changes(page, server):
+    run = server.start()
+    first, second, third = (server.call(run, "pay", amount=n) for n in (501, 502, 503))
+    show(page, first)
+    page.keyboard.press("j")
+    ready(page, second)
+    server.answer(first, "reject")
+    newest = server.call(run, "pay", amount=504)
+    expect(page.locator(f"#row-{newest['id']}")).to_be_visible()
+    page.keyboard.press("a")
+    ready(page, third)
+
+    server.answer(third, "reject", reason="Not this one.")
+    expect(page.locator("#standing")).to_contain_text("Rejected by finance")
+    page.wait_for_timeout(800)
+    page.keyboard.type("arj1a")  # an approval, and then a reason, typed without looking
+    assert third["id"] in page.url
+    assert [request["id"] for request in server.inbox()] == [newest["id"]]
+    assert server.proceed(run, second)["status"] == "ok"
+
+
+def test_a_late_answer_does_not_pass_to_the_next_request(page, server):
+    run = server.start()
+    first, second = (server.call(run, "pay", amount=n) for n in (501, 502))
+    page.route("**/pulse", lambda route: route.abort())
+    show(page, first)
+    server.answer(first, "reject")
+    expect(page.locator("#offline")).to_be_visible()
+    page.keyboard.press("a")
+    expect(page.locator("#standing")).to_contain_text("Your answer did not count")
+    assert [request["id"] for request in server.inbox()] == [second["id"]]
+
+
+def test_repeated_held_and_stray_keys_approve_nothing_further(page, server):
+    run = server.start()
+    first, second = (server.call(run, "pay", amount=n) for n in (501, 502))
+    page.clock.install()  # the page's time passes only as the test says, however slow the machine
+    show(page, first)
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 5)
+    page.keyboard.down("a")
+    page.wait_for_url(f"**/{second['id']}*")
+    page.clock.run_for(1000)
+    ready(page, second)
+    page.keyboard.down("a")  # still held
+    page.keyboard.up("a")
+    page.keyboard.type("wa")  # meant for another window
+    page.reload()
+    for _ in range(8):
+        page.keyboard.press("a")
+        page.clock.run_for(300)
+    assert [request["id"] for request in server.inbox()] == [second["id"]]
+    page.clock.run_for(1000)
+    page.keyboard.press("a")
+    page.wait_for_selector("#idle")
+
+
+def test_text_from_a_model_stays_text_and_fits_a_phone(page, server):
+    text = f"{MARKUP}\u202e\r{'w' * 300}"
+    run = server.start(text, **{MARKUP: text})
+    unknown = server.call(run, MARKUP, **{MARKUP: text})
+    call = server.call(run, "pay", amount=500, to=text)
+    diff = server.call(run, "write_file", path="x", content=text)
+    page.set_viewport_size({"width": 360, "height": 700})
+    calls = [f"/calls/{unknown['id']}", f"/inbox/{diff['id']}", f"/inbox/{call['id']}"]
+    for path in ("/runs", f"/runs/{run}", "/log", f"/log?text={MARKUP}", "/activity", *calls):
+        page.goto(path)
+        assert page.locator("#live").count() == 0
+        assert "\u202e" not in page.content()
+        assert path == "/activity" or "<img src=x" in page.locator("main").inner_text()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    expect(page.locator(".arguments mark")).to_have_text(["\\u202e", "\\r"])
+    expect(page.locator("#below")).to_be_visible()
+
+    ready(page, call)
+    page.get_by_role("button", name="Edit").click()
+    page.get_by_role("button", name="Approve as edited").click()
+    answered(page, "Edited and approved")
+    server.proceed(run, call)
+    assert server.shop.ledger() == [f"500 {text!a}"]
+
+
+def test_search_goes_on_through_older_records(page, server):
+    call = server.call(server.start(), "pay", amount=1, to="haystack")
+    with open_store(server.shop.store) as store, store.write() as writer:
+        for _ in range(2 * TEXT_WINDOW):
+            writer.append("user", "run_other", {"text": "hay"})
+    page.keyboard.press("/")
+    expect(page.locator("#search")).to_be_focused()
+    page.keyboard.type("haystack\n")
+    page.wait_for_url("**/log?text=haystack*")
+    expect(page.locator(".row.call")).to_have_count(1)
+    page.keyboard.type("j\n")
+    page.wait_for_url(f"**/calls/{call['id']}")
+
+
+def test_theme_and_signing_out(page):
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.keyboard.press("t")
+    page.reload()
+    assert page.evaluate(background) != light
+    page.keyboard.press("?")
+    page.get_by_role("button", name="Sign out").click()
+    page.wait_for_url("**/login")
+    page.goto("/runs")
+    expect(page.get_by_role("button", name="Sign in")).to_be_visible()
