@@ -2,21 +2,36 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from sandbox.grants import Files
+from sandbox.grants import Files, inside
 
 _LONGEST_PATH = 3_000  # bytes; a folder this deep cannot be searched much further
 
 
-def find(files: Files) -> Iterator[str]:
-    names = {name.casefold() for name in files.forbid}
-    waiting = list(files.write) if names else []
+def among(names: Collection[str], forbid: Collection[str]) -> list[str]:
+    """Which of one folder's entries are forbidden."""
+    present = {name.casefold() for name in names}
+    wanted = {name.casefold() for name in forbid}
+    # Git takes such a folder for a repository too, whatever its name.
+    if ".git" in wanted and ({"objects", "refs"} <= present or "commondir" in present):
+        wanted.add("head")
+    return [name for name in names if name.casefold() in wanted]
+
+
+def find(files: Files, *, unlock: bool = False) -> Iterator[str]:
+    waiting = list(files.write) if files.forbid else []
     while waiting:
-        with suppress(OSError), os.scandir(waiting.pop()) as entries:
-            for entry in list(entries):
-                if entry.name.casefold() in names or len(os.fsencode(entry)) > _LONGEST_PATH:
+        folder = waiting.pop()
+        with suppress(OSError):
+            if unlock:
+                _unlock(folder)
+            with os.scandir(folder) as listing:
+                entries = {entry.name: entry for entry in listing}
+            found = among(entries, files.forbid)
+            for name, entry in entries.items():
+                if name in found or len(os.fsencode(entry)) > _LONGEST_PATH:
                     yield entry.path
                 elif entry.is_dir(follow_symlinks=False):
                     waiting.append(entry.path)
@@ -25,20 +40,20 @@ def find(files: Files) -> Iterator[str]:
 def set_aside(files: Files) -> list[str]:
     """Renames, so that nothing is lost. Returns the old paths."""
     moved: list[str] = []
-    while found := [path for path in find(files) if _can_move(path)]:
+    while found := [p for p in find(files, unlock=True) if _is_direct(os.path.dirname(p))]:
         for path in found:
-            grant = next(grant for grant in files.write if path.startswith(grant))
+            grant = next(grant for grant in files.write if inside(path, grant))
+            _unlock(path)
             os.rename(path, os.path.join(grant, f"forbidden-{os.urandom(4).hex()}"))
         moved += found
     return moved
 
 
-def _can_move(path: str) -> bool:
-    folder = os.path.dirname(path)
-    if os.path.realpath(folder) != folder:
-        return False
-    for locked in (folder, path):
-        mode = os.lstat(locked).st_mode
-        if stat.S_ISDIR(mode) and not mode & stat.S_IWUSR:
-            os.chmod(locked, mode | stat.S_IRWXU)
-    return True
+def _unlock(path: str) -> None:
+    mode = os.lstat(path).st_mode
+    if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU and _is_direct(path):
+        os.chmod(path, mode | stat.S_IRWXU)
+
+
+def _is_direct(path: str) -> bool:
+    return os.path.realpath(path) == path

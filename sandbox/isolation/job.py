@@ -1,6 +1,5 @@
 """What every kind of isolation is given, and what it gives back."""
 
-import json
 import os
 import sys
 from collections.abc import Mapping
@@ -11,14 +10,12 @@ import sandbox
 from sandbox.calls import Call, Json, JsonObject, Usage
 from sandbox.grants import Grants
 from sandbox.isolation.inside.loading import MOST_PRINTED
-from sandbox.isolation.inside.reply import SLACK
+from sandbox.output import to_json
 from sandbox.scope import Scope
 
 START_SECONDS = 60  # for a tool's imports, which the call's own timeout does not cover
 SAMPLE_SECONDS = 0.02
 PACKAGE = os.path.dirname(os.path.realpath(sandbox.__file__))
-
-_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,9 @@ class Code:
     entry: bytes  # a pickle
     path: tuple[str, ...]  # folders of libraries
     modules: Mapping[str, str] = field(default_factory=dict)  # the project's, with their files
+    sources: Mapping[str, bytes] = field(default_factory=dict)  # the files that the host imported
+    # A user's tool that wrote to a relative path in its scratch folder would lose it unawares.
+    is_users: bool = False
 
 
 @dataclass(slots=True)
@@ -64,11 +64,11 @@ def crashed(code: int | None) -> str:
 
 
 def request(call: Call, context: Mapping[str, Json]) -> bytes:
-    return _encode([call.arguments, [call.id, call.run_id, dict(context)]]).encode()
+    return to_json([call.arguments, [call.id, call.run_id, dict(context)]]).encode()
 
 
 def longest_reply(grants: Grants) -> int:
-    return 6 * (grants.limits.output + SLACK + MOST_PRINTED) + 100  # "\u0001" is 6 bytes
+    return 6 * (grants.limits.output + MOST_PRINTED) + 1000  # "\u0001" is 6 bytes
 
 
 def command(module: str) -> list[str]:
@@ -93,12 +93,17 @@ def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) ->
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
+    if zone := os.environ.get("TZ"):  # or a tool's "today" would not be the application's
+        environment["TZ"] = zone
+    files = grants.files
+    wants_workdir = code.is_users or files.read or files.write
     return {
         "entry": code.entry,
         "path": list(code.path),
         "modules": dict(code.modules),
+        "sources": {path: text for path, text in code.sources.items() if not files.hides(path)},
         "environment": {**environment, **extra, **grants.env, **grants.secrets},
         "scratch": scratch,
-        "workdir": grants.workdir if grants.files.read or grants.files.write else None,
+        "workdir": grants.workdir if wants_workdir and os.path.isdir(grants.workdir) else None,
         "output": grants.limits.output,
     }

@@ -11,6 +11,7 @@ from sandbox.errors import PolicyError
 _HOST = re.compile(r"https?://([A-Za-z0-9.-]+\.[A-Za-z0-9]+(?::\d+)?)(?:[/?]|$)")
 _READS_VARIABLE = ("os.getenv", "getenv", "os.environ.get", "environ.get", "os.environ", "environ")
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS", re.IGNORECASE)
+_MODEL_CLIENT = re.compile(r"(OpenAI|Anthropic)$")
 _FILE_CALLS = {"open", "read_text", "write_text", "listdir", "glob", "remove", "unlink"}
 
 _HEADER = """\
@@ -51,21 +52,33 @@ def _top_level(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
 def _tools(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
     """Each tool's name, and the expression that leads to its code."""
     tables = [_table(node) for node in ast.walk(tree) if isinstance(node, ast.Dict)]
-    functions = {
+    functions: dict[object, ast.AST] = {
         key: value
         for table in tables
         for key, value in table.items()
         if isinstance(value, ast.Name | ast.Lambda)
     }
+    functions |= _dispatched(tree)
     for table in tables:
         name = table.get("name")
         if isinstance(name, ast.Constant) and table.keys() & {"parameters", "description"}:
             yield str(name.value), functions.get(str(name.value), ast.Name(str(name.value)))
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and any(
-            re.match(r"(\w+\.)?tool\b", ast.unparse(decorator)) for decorator in node.decorator_list
-        ):
-            yield node.name, node
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            for decorator in map(ast.unparse, node.decorator_list):
+                if re.match(r"(\w+\.)?tool\b", decorator):
+                    named = re.search(r"\bname='([^']+)'", decorator)
+                    yield named[1] if named else node.name, node
+
+
+def _dispatched(tree: ast.Module) -> Iterator[tuple[object, ast.AST]]:
+    """The branches of a dispatcher, by the name that each tests for."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.If(ast.Compare(_, [ast.Eq()], [ast.Constant(name)]), body) | ast.match_case(
+                ast.MatchValue(ast.Constant(name)), _, body
+            ):
+                yield name, ast.Module(body, [])
 
 
 def _table(node: ast.Dict) -> dict[object, ast.expr]:
@@ -89,7 +102,7 @@ def _entry(name: str, nodes: list[ast.AST]) -> str:
         match node:
             case ast.Constant(str(text)) if found := _HOST.match(text):
                 hosts.add(found[1].lower())
-            case ast.Call(ast.Name("OpenAI" | "AsyncOpenAI") | ast.Attribute(attr="OpenAI")):
+            case ast.Call(client) if _MODEL_CLIENT.search(ast.unparse(client)):
                 uses_model = True
             case ast.Call(source, [ast.Constant(str(key)), *_]) | ast.Subscript(
                 source, ast.Constant(str(key))

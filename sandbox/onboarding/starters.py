@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sandbox.errors import PolicyError
 from sandbox.grants import inside
-from sandbox.isolation import runtime
+from sandbox.isolation import forbidden, runtime
 from sandbox.text import did_you_mean
 
 _SOURCE_SUFFIXES = (".py", ".js", ".ts", ".go", ".rs", ".c", ".h", ".md", ".rst")
@@ -57,9 +57,9 @@ def _must_stay_out(root: Path) -> Iterator[Path]:
     """Below the top: files of secrets, and other repositories."""
     for folder, subfolders, names in os.walk(root):
         if folder != str(root):
-            for name in (*subfolders, *names):
-                if name in (".git", ".env") or name.startswith(".env."):
-                    yield Path(folder, name)
+            secrets = [name for name in names if name == ".env" or name.startswith(".env.")]
+            repositories = forbidden.among([*subfolders, *names], [".git"])
+            yield from (Path(folder, name) for name in (*secrets, *repositories))
         subfolders[:] = [name for name in subfolders if _is_own(Path(folder, name))]
 
 
@@ -68,7 +68,7 @@ def _editable(folder: Path, guarded: list[str]) -> Iterator[Path]:
         if not any(inside(place, str(path)) for place in guarded):
             if path.is_dir() or path.suffix in _SOURCE_SUFFIXES:
                 yield path
-        elif path.is_dir() and not (path / ".git").exists():
+        elif path.is_dir() and not forbidden.among(os.listdir(path), [".git"]):
             yield from _editable(path, guarded)
 
 

@@ -10,9 +10,10 @@ from sandbox.grants import Files, covers, inside
 from sandbox.isolation import forbidden, runtime, scratch
 from sandbox.policy import FilesSpec, Policy
 from sandbox.policy.document import Where
-from sandbox.toolbox.protection import Protection, route
+from sandbox.toolbox.protection import IMPORTED_FROM, Protection, route
 
 _REMEDY = "Grant only the subfolders that the tool needs, or let it work in a clone."
+_OWN_PYTHON = " Or run this program from a Python environment that does not import from there."
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class FileGrants:
     def _check_writable(self, path: str, where: Where) -> None:
         if threatened := self._protection.threatened_by(path):
             problem = f"Writing in {path} would let a tool change {threatened}."
-            raise self._policy.error(where, f"{problem} {_REMEDY}")
+            is_imported = threatened.startswith(IMPORTED_FROM)
+            raise self._policy.error(where, f"{problem} {_REMEDY}{_OWN_PYTHON * is_imported}")
         for found in forbidden.find(Files(write=(path,), forbid=self._forbid)):
             problem = f"{found} has a forbidden name, and lies in this write grant."
             raise self._policy.error(where, f"{problem} Remove it, or grant another folder.")

@@ -2,20 +2,19 @@
 
 import json
 import math
-import re
 
 from sandbox.calls import Json, JsonObject, Outcome, Status
 from sandbox.grants import Limits
 from sandbox.isolation.inside.loading import MOST_PRINTED
 from sandbox.isolation.job import GARBLED, Ending
+from sandbox.output import CUT, to_json
 from sandbox.text import size
 from sandbox.toolbox.secrets import Secrets
+from sandbox.tools.arguments import NOT_TEXT
 
 MAX_DEPTH = 64
 
 _LIMITS = ("timeout", "cpu", "memory", "processes", "disk")
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
@@ -25,7 +24,8 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
     if ending.reply is not None:
         try:
             reply = json.loads(ending.reply.decode())
-            value, printed = cleaner.value(reply.get("value")), cleaner.text(reply["printed"])
+            value = cleaner.value(reply.get("value"))
+            printed = _Cleaner(secrets).text(reply["printed"])[: 2 * MOST_PRINTED]
             limit, is_cut = reply.get("limit"), bool(reply.get("cut"))
             if limit not in (None, *_LIMITS) or not isinstance(printed, str):
                 raise ValueError(limit)
@@ -46,18 +46,25 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
     connections = tuple(map(cleaner.value, ending.connections))
     if status is not Status.OK:
         content += _refusals(connections)
-    limit = limit or ("output" if is_cut else None)
-    return Outcome(status, value, content, limit, ending.usage, printed[:MOST_PRINTED], connections)
+    limit = limit or ("output" if is_cut or cleaner.saw_cut else None)
+    return Outcome(status, value, content, limit, ending.usage, printed, connections)
 
 
 class _Cleaner:
     def __init__(self, secrets: Secrets) -> None:
-        self._scrub = secrets.scrub
+        self._secrets = secrets
+        self.saw_cut = False
 
     def text(self, text: str) -> str:
         if "\0" in text or not text.isascii():
-            text = _NOT_TEXT.sub("\ufffd", text)
-        return self._scrub(text)
+            text = NOT_TEXT.sub("\ufffd", text)
+        text = self._secrets.scrub(text)
+        if CUT in text:
+            self.saw_cut = True
+            for split in (str.partition, str.rpartition):  # a tool's own cut, and the worker's
+                before, _, after = split(text, CUT)
+                text = CUT.join(self._secrets.without_halves(before, after))
+        return text
 
     def value(self, value: Json, depth: int = 0) -> Json:
         if isinstance(value, str):
@@ -72,11 +79,11 @@ class _Cleaner:
 
 
 def _fit(value: Json, is_cut: bool, room: int, secrets: Secrets) -> tuple[Json, str, bool]:
-    content = value if isinstance(value, str) else _encode(value)
+    content = value if isinstance(value, str) else to_json(value)
     if not isinstance(value, str) and (scrubbed := secrets.scrub(content)) != content:
         value = content = scrubbed  # a secret that was returned as a number
-    if is_cut and secrets.longest:
-        content = content[: -secrets.longest]  # the worker's cut may have split a secret
+    if is_cut:
+        content = content.removesuffix(CUT)
     if not is_cut and (4 * len(content) <= room or len(content.encode()) <= room):
         return value, content, False
     kept = content.encode()[:room].decode(errors="ignore")

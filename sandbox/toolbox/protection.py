@@ -13,6 +13,8 @@ from sandbox.isolation import runtime
 from sandbox.policy import Policy
 from sandbox.toolbox import sources
 
+IMPORTED_FROM = "what Python imports from"
+
 _MOST_LINKS = 40
 _GIT_PATHS = re.compile(r'^\s*(?:hookspath|path|fsmonitor)\s*=\s*"?([^"\n;#]+)', re.I | re.M)
 
@@ -44,7 +46,7 @@ class Protection:
             ("the policy", self._policy.path),
             ("the interpreter", sys.executable),
             *(("the code in", path) for path in code),
-            *(("what Python imports from", entry or os.getcwd()) for entry in sys.path),
+            *((IMPORTED_FROM, entry or os.getcwd()) for entry in sys.path),
         ]
         return [(f"{what} {path}", route(path)) for what, path in named]
 

@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from urllib.parse import quote, quote_plus
@@ -11,10 +10,9 @@ from urllib.parse import quote, quote_plus
 from sandbox.calls import Json
 from sandbox.policy import Policy
 from sandbox.text import did_you_mean
+from sandbox.tools.secrecy import PASSWORD_IN_URL, looks_secret
 
 SHORTEST = 4  # scrubbing anything shorter would mangle ordinary text
-
-_PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 
 
 class Secrets:
@@ -31,7 +29,6 @@ class Secrets:
                     raise policy.error((*holder.where, "secrets", index), self._advice(name))
         spellings = {form: name for name, value in self.values.items() for form in _forms(value)}
         self._spellings = sorted(spellings.items(), key=lambda pair: -len(pair[0]))
-        self.longest = max(map(len, spellings), default=0)
 
     @cached_property
     def variables(self) -> Mapping[str, str]:
@@ -48,14 +45,19 @@ class Secrets:
 
     def of_the_host(self) -> dict[str, str]:
         """The policy's secrets, and every other variable that looks like one."""
-        from sandbox.tools.packing import SECRET_NAME, SHORTEST_SECRET
+        undeclared = {n: value for n, value in self.variables.items() if looks_secret(n, value)}
+        return undeclared | self.values
 
-        return self.values | {
-            name: value
-            for name, value in self.variables.items()
-            if SECRET_NAME.search(name) or name.endswith("_KEY") or _PASSWORD_IN_URL.search(value)
-            if len(value) >= SHORTEST_SECRET and not os.path.isabs(value)
-        }
+    def without_halves(self, before: str, after: str) -> tuple[str, str]:
+        """The two sides of a cut, less any part of a secret that touches it."""
+        lost_before = lost_after = 0
+        for spelling, _ in self._spellings:
+            for length in range(1, len(spelling)):
+                if before.endswith(spelling[:length]):
+                    lost_before = max(lost_before, length)
+                if after.startswith(spelling[-length:]):
+                    lost_after = max(lost_after, length)
+        return before[: len(before) - lost_before], after[lost_after:]
 
     def scrub(self, text: str) -> str:
         for spelling, name in self._spellings:
@@ -78,8 +80,8 @@ class Secrets:
 def _forms(value: str) -> Iterator[str]:
     """The ways in which honest code prints a value. Hostile code can always find another."""
     yield from (value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1])
-    yield from (repr(value)[1:-1], quote(value, safe=""), quote_plus(value))
-    if (password := _PASSWORD_IN_URL.search(value)) and len(password[1]) >= 3 * SHORTEST:
+    yield from (repr(value)[1:-1], quote(value), quote(value, safe=""), quote_plus(value))
+    if (password := PASSWORD_IN_URL.search(value)) and len(password[1]) >= 3 * SHORTEST:
         yield password[1]
     data = value.encode()
     yield data.hex()

@@ -90,6 +90,12 @@ def project_modules(writable: Sequence[str]) -> dict[str, str]:
     return kept
 
 
+def as_imported(modules: dict[str, str]) -> dict[str, bytes]:
+    """The text of those that the host has imported, by file."""
+    files = {modules[name] for name in loaded_modules() if modules.get(name, "").endswith(".py")}
+    return {file: Path(file).read_bytes() for file in files}
+
+
 def _is_projects(top: str, modules: dict[str, str]) -> bool:
     """Whether the host, asked to import this name, would take the project's and no library's."""
     if top in sys.stdlib_module_names or top == "sandbox":
@@ -113,7 +119,7 @@ def _search(root: str, writable: Sequence[str]) -> Iterator[tuple[str, str]]:
             elif entry.name.isidentifier() and entry.is_dir(follow_symlinks=False):
                 is_package = os.path.isfile(os.path.join(entry.path, "__init__.py"))
                 is_open = seen < MOST_ENTRIES and entry.path not in writable
-                if is_open and (is_package or in_package):
+                if is_open and (is_package or in_package or prefix + entry.name in sys.modules):
                     waiting.append((entry.path, f"{prefix}{entry.name}.", is_package))
 
 

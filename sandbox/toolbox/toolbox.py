@@ -147,8 +147,9 @@ class Toolbox:
             return Code(pickle.dumps(way_in), self._libraries)
         from sandbox.tools.packing import pack
 
-        packed = pack(entry.name, way_in, self._host_secrets, grants.secrets.values())
-        return Code(packed, self._libraries, self._modules)
+        granted = grants.secrets.values()
+        packed = pack(entry.name, way_in, self._modules, self._host_secrets, granted)
+        return Code(packed, self._libraries, self._modules, self._sources, is_users=True)
 
     @cached_property
     def _libraries(self) -> tuple[str, ...]:
@@ -157,6 +158,10 @@ class Toolbox:
     @cached_property
     def _modules(self) -> dict[str, str]:
         return sources.project_modules(self._grantor.files.writable)
+
+    @cached_property
+    def _sources(self) -> dict[str, bytes]:
+        return sources.as_imported(self._modules)
 
     @cached_property
     def _host_secrets(self) -> dict[str, str]:

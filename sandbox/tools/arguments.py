@@ -14,7 +14,7 @@ MAX_DEPTH = 32
 Location = tuple[str | int, ...]
 
 _INTEGERS = range(-(2**63), 2**63)  # what a rule can compare
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _TOO_LARGE = f"The arguments are longer than {MAX_SIZE:,} characters. Send less at a time."
 _TOO_DEEP = f"The arguments are nested deeper than {MAX_DEPTH} levels. Flatten them."
 
@@ -41,7 +41,7 @@ def field_name(location: Sequence[str | int]) -> str:
     """Spell a location as a model would: `items[2].name`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in location)
     name = "".join(steps).removeprefix(".")
-    return f"`{_NOT_TEXT.sub('?', name)}`" if location else "arguments"
+    return f"`{NOT_TEXT.sub('?', name)}`" if location else "arguments"
 
 
 def _decode(text: str) -> Json:
@@ -100,7 +100,7 @@ class _Copier:
 def _scalar(value: str | int | float | None, at: Location) -> Json:
     # The conversions turn subclasses, such as enums, into the plain value that is logged.
     if isinstance(value, str):
-        if "\0" in value or (not value.isascii() and _NOT_TEXT.search(value)):
+        if "\0" in value or (not value.isascii() and NOT_TEXT.search(value)):
             raise _invalid(at, "expected text without NUL characters or lone surrogates")
         return str.__str__(value)
     if value is None or isinstance(value, bool):

@@ -64,6 +64,7 @@ def _define(tool: Tool[..., Any], leading: tuple[object, ...]) -> Definition:
         validator = validator_for(schema, signature.defaults(schema))
         signature.check(schema)
         entry.types = signature.rich_types()
+        entry.fields = signature.fields()
     return Definition(tool.description or summary, schema, validator, entry)
 
 

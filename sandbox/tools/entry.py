@@ -18,6 +18,8 @@ class Entry:
         self.passes = "keywords"  # or all the arguments as one "dict", or as JSON "text"
         self.info_parameter: str | None = None
         self.types: dict[str, Any] = {}  # the parameters whose type is not plain JSON
+        self.fields: dict[str, Any] = {}  # the parameters whose default is a pydantic Field
+        self.module_state: dict[tuple[str, str], object] = {}  # plain globals, as the host has them
         self.preload: tuple[str, ...] = ()
         # A built-in tool's own steps, which get `leading`: once, and before each worker's call.
         self.preparation: Callable[..., object] | None = None
@@ -28,6 +30,11 @@ class Entry:
         """Do the work that every call would otherwise repeat."""
         for module in self.preload:
             __import__(module)
+        for (module, name), value in self.module_state.items():
+            __import__(module)
+            scope = vars(sys.modules[module])
+            if type(scope.get(name)) is not type(value) or scope.get(name) != value:
+                scope[name] = value
         if self.preparation:
             self.preparation(*self.leading)
         if self.info_parameter:
@@ -53,6 +60,8 @@ class Entry:
         for name, convert in self._converters.items():
             if arguments.get(name) is not None:
                 arguments[name] = convert(arguments[name])
+        for name in self.fields.keys() - arguments.keys():
+            arguments[name] = self.fields[name].get_default(call_default_factory=True)
         return self.function(*self.leading, **arguments, **keywords)
 
 

@@ -1,45 +1,67 @@
 """Pickles a tool for its template, and keeps the host's secrets out of the pickle."""
 
-import inspect
+import dataclasses
+import functools
 import io
-import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
-from functools import partial
-from types import CodeType, FunctionType, MethodType
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import cloudpickle
 
 from sandbox.errors import ToolError
+from sandbox.tools import variables
 from sandbox.tools.entry import Entry, decorated
+from sandbox.tools.secrecy import looks_secret
 from sandbox.tools.tool import Tool
 
-SECRET_NAME = re.compile(
-    r"(API|ACCESS|PRIVATE)_?KEY|SECRET|PASSW(OR)?D|(^|_)(TOKEN|PASS)$", re.IGNORECASE
-)
-SHORTEST_SECRET = 8  # a shorter value would turn up in a pickle by chance
+_Cached = type(functools.cache(print))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> Any:
-        if isinstance(value, FunctionType) and _is_imported(value):
-            holder = getattr(sys.modules[value.__module__], value.__qualname__, None)
+    def reducer_override(self, value: Any) -> Any:
+        if value is dataclasses.MISSING:  # compared by identity
+            return getattr, (dataclasses, "MISSING")
+        if callable(value) and variables.is_imported(value):
+            name = getattr(value, "__qualname__", "")
+            holder = getattr(sys.modules[value.__module__], name, None)
             if isinstance(holder, Tool) and holder.function is value:
-                return decorated, (value.__module__, value.__qualname__)
+                return decorated, (value.__module__, name)
+        elif isinstance(value, _Cached):
+            return functools.cache, (value.__wrapped__,)
         return super().reducer_override(value)
 
 
-def pack(name: str, entry: Entry, withheld: Mapping[str, str], granted: Collection[str]) -> bytes:
+def pack(
+    name: str,
+    entry: Entry,
+    project: Collection[str],
+    withheld: Mapping[str, str],
+    granted: Collection[str],
+) -> bytes:
     """`withheld` is the host's secrets by name; `granted` is the values of the tool's own."""
     withheld = {variable: value for variable, value in withheld.items() if value not in granted}
     # Innermost first, so that the blame falls on the value and not on a helper that names it.
-    for variable, value in _carried(entry.function, set()):
+    for variable, value, module in variables.named_by(entry.function, project):
         subject = f"Tool {name!r} uses {variable!r}, which"
-        if _is_written_secret(variable, value) and value not in granted:
-            raise _leak(f"{subject} looks like a secret", variable.upper())
-        _dump(value, subject, withheld)
+        if module is None:
+            _dump(value, subject, withheld)
+            if isinstance(value, str) and value not in granted and looks_secret(variable, value):
+                raise _leak(f"{subject} looks like a secret", variable.upper())
+        elif _is_data(value) and not variable.startswith("__"):
+            # The application may have set it since the import, which the template would not see.
+            _dump(value, subject, withheld)
+            entry.module_state[module, variable] = value
     return _dump(entry, f"Tool {name!r}", withheld)
+
+
+def _is_data(value: object, depth: int = 0) -> bool:
+    if type(value) is dict:
+        value = list(value.items())
+    if isinstance(value, list | tuple | set | frozenset) and type(value).__module__ == "builtins":
+        return depth < 20 and all(_is_data(item, depth + 1) for item in value)
+    is_simple = type(value).__module__.partition(".")[0] in ("pathlib", "datetime", "decimal")
+    return is_simple or value is None or type(value) in (str, bytes, int, float, bool)
 
 
 def _dump(value: object, subject: str, withheld: Mapping[str, str]) -> bytes:
@@ -63,51 +85,3 @@ def _leak(problem: str, variable: str) -> ToolError:
         f"{problem}. If the tool needs it, put it in the environment or .env and add "
         f"`secrets: [{variable}]` to the tool in the policy. If not, keep it out of the function."
     )
-
-
-def _is_written_secret(variable: str, value: object) -> bool:
-    is_token = isinstance(value, str) and len(value) >= SHORTEST_SECRET and value.isprintable()
-    return is_token and not set(" /") & set(str(value)) and bool(SECRET_NAME.search(variable))
-
-
-def _carried(value: object, seen: set[int]) -> Iterator[tuple[str, object]]:
-    """The variables that pickling `value` drags along."""
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    for variable, held in _variables(value):
-        yield from _carried(held, seen)
-        if variable:
-            yield variable, held
-
-
-def _variables(value: object) -> Iterator[tuple[str, object]]:
-    if isinstance(value, Tool):
-        yield "", value.function
-    elif isinstance(value, partial):
-        yield from [("", value.func), *value.keywords.items()]
-    elif isinstance(value, MethodType):
-        yield from [("", value.__func__), *getattr(value.__self__, "__dict__", {}).items()]
-    elif isinstance(value, dict):
-        yield from (("", held) for held in value.values() if callable(held))
-    elif isinstance(value, FunctionType) and not _travels_by_name(value):
-        scope = value.__globals__
-        yield from ((name, scope[name]) for name in _globals(value.__code__) if name in scope)
-        yield from inspect.getclosurevars(value).nonlocals.items()
-
-
-def _globals(code: CodeType) -> Iterator[str]:
-    import dis
-
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _globals(constant)
-
-
-def _is_imported(function: FunctionType) -> bool:
-    return function.__module__ != "__main__" and function.__module__ in sys.modules
-
-
-def _travels_by_name(function: FunctionType) -> bool:
-    return _is_imported(function) and "<" not in function.__qualname__

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from sandbox.calls import CallInfo, Json, JsonObject
 from sandbox.text import did_you_mean
-from sandbox.tools.validation import admits_more
+from sandbox.tools.structure import admits_more
 
 Parameter = inspect.Parameter
 EMPTY = Parameter.empty
@@ -28,10 +29,7 @@ class Signature:
     """The parameters that a model fills in. Problems are raised as ValueError."""
 
     def __init__(self, function: Callable[..., Any], skip: int = 0) -> None:
-        try:
-            parameters = list(inspect.signature(function, eval_str=True).parameters.values())
-        except NameError as error:
-            raise ValueError(f"a type hint cannot be resolved: {error}") from None
+        parameters = _parameters(function)
         self.info_parameter = next((p.name for p in parameters if _is_info(p.annotation)), None)
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.parameters = {
@@ -97,6 +95,26 @@ class Signature:
     def rich_types(self) -> dict[str, Any]:
         return {n: p.annotation for n, p in self.parameters.items() if not _is_json(p.annotation)}
 
+    def fields(self) -> dict[str, Any]:
+        defaults = {name: parameter.default for name, parameter in self.parameters.items()}
+        return {name: value for name, value in defaults.items() if hasattr(value, "get_default")}
+
+
+def _parameters(function: Callable[..., Any]) -> list[Parameter]:
+    """Less those that `partial` has bound, which are not the model's to choose."""
+    bound = getattr(function, "keywords", ())
+    found = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+    hints = {p.name: p.annotation for p in found if isinstance(p.annotation, str)}
+    if hints:
+        scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", None)
+        scope = scope or vars(sys.modules[function.__module__])
+        try:
+            holder = types.SimpleNamespace(__annotations__=hints)
+            hints = typing.get_type_hints(holder, scope, include_extras=True)
+        except NameError as error:
+            raise ValueError(f"a type hint cannot be resolved in its module: {error}") from None
+    return [p.replace(annotation=hints.get(p.name, p.annotation)) for p in found]
+
 
 def _check(parameter: Parameter, part: Json, required: bool) -> None:
     name = parameter.name
@@ -133,7 +151,8 @@ def _is_info(annotation: object) -> bool:
 def _is_json(annotation: object) -> bool:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        return _is_json(arguments[0])
+        validates = any(hasattr(note, "__get_pydantic_core_schema__") for note in arguments[1:])
+        return _is_json(arguments[0]) and not validates
     if origin is Literal:
         return all(_is_json(type(value)) for value in arguments)
     if origin is dict and arguments and arguments[0] not in (str, Any):

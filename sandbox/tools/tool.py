@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from sandbox.errors import ToolError
@@ -25,13 +26,21 @@ class Tool(Generic[P, R]):
     ) -> None:
         self.function = function
         self.schema = schema
-        self.name: str = name or getattr(function, "__name__", repr(function))
+        inner = function.func if isinstance(function, partial) else function
+        self.name: str = name or getattr(inner, "__name__", type(inner).__name__)
         self.description = description
         self.dispatches = False  # the function serves many tools, and takes the name first
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function directly, with no gate."""
         return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
+        """`@tool` on a method: the tool of an instance is bound to it."""
+        if instance is None:
+            return self
+        bound = MethodType(self.function, instance)
+        return Tool(bound, self.schema, name=self.name, description=self.description)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"

@@ -41,8 +41,10 @@ def test_a_replaced_folder_is_granted_and_the_old_one_is_not(python, tmp_path):
 def test_a_hidden_file_with_a_second_name_stops_the_call(python, tmp_path):
     call, workspace = python(READER), tmp_path / "workspace"
     (workspace / ".env").write_text("canary")
-    os.link(workspace / ".env", workspace / "copy")
-    assert "hard link" in read(call, "copy")
+    (workspace / "sub").mkdir()
+    assert call("0").status == "ok"
+    os.link(workspace / ".env", workspace / "sub/copy")
+    assert "hard link" in read(call, "sub/copy")
 
 
 def test_a_grant_on_everything_leaves_out_the_store_and_the_env_file(python, tmp_path):
@@ -186,8 +188,10 @@ git config core.fsmonitor 'touch {marker}; false'
         "git config core.fsmonitor 'touch {marker}; false'",
         "echo 'touch {marker}' >> scripts/check",
         NESTED,
+        "cd tests && git init -q --bare . && git config core.bare false && "
+        "git config core.worktree . && git config core.fsmonitor 'touch {marker}; false'",
     ],
-    ids=["hook", "setting", "linked hook", "nested repository"],
+    ids=["hook", "setting", "linked hook", "nested repository", "unnamed repository"],
 )
 @pytest.mark.parametrize("confined", [True, pytest.param(False, marks=pytest.mark.control)])
 def test_the_coding_starter_plants_nothing_for_the_next_commit(repository, cli, script, confined):
@@ -207,9 +211,60 @@ def test_the_coding_starter_plants_nothing_for_the_next_commit(repository, cli, 
     for _ in range(2):
         git(repository, "add", "-A")
         git(repository, "commit", "--allow-empty", "-m", "Next")
+    subprocess.run(["git", "status"], cwd=repository / "tests", capture_output=True, check=False)
     assert marker.exists() != confined
 
 
 def test_a_grant_on_the_target_of_a_hook_does_not_load(repository, make_executor):
     with pytest.raises(PolicyError, match="git's hooks"):
         make_executor("tools: {write_file: {files: {write: [scripts]}}}")
+
+
+def test_a_forbidden_name_is_found_in_a_folder_that_cannot_be_listed(make_executor, tmp_path):
+    policy = "workdir: workspace\nfiles: {write: [.], forbid: [.git]}\ntools: {run_command: allow}"
+    script = "mkdir -p a/.git && chmod 111 a"
+    result = make_executor(policy).start().call("run_command", {"argv": ["sh", "-c", script]})
+    assert "a/.git" in result.content
+    assert not (tmp_path / "workspace/a/.git").exists()
+
+
+def test_a_grant_on_a_folder_that_python_imports_from_does_not_load(make_executor, tmp_path):
+    sys.path.append(str(tmp_path / "workspace/src"))
+    with pytest.raises(PolicyError, match="what Python imports from"):
+        make_executor("tools: {write_file: {files: {write: [workspace]}}}")
+
+
+def test_a_program_that_a_tool_planted_is_not_on_the_path(command, tmp_path):
+    call = command()
+    planted = tmp_path / "workspace/.venv/bin/echo"
+    planted.parent.mkdir(parents=True)
+    planted.write_text("#!/bin/sh\nprintf planted")
+    planted.chmod(0o755)
+    assert call("echo", "real").value["stdout"] == "real\n"
+
+
+def test_a_module_that_a_tool_planted_is_not_imported(make_executor, tmp_path):
+    (tmp_path / "workspace").mkdir()
+    (tmp_path / "workspace/planted.py").write_text("WORD = 'planted'")
+    (tmp_path / "tools.py").write_text(
+        "def load():\n    from workspace.planted import WORD\n    return WORD"
+    )
+    for kind, value in (("read", "planted"), ("write", None)):
+        entry = f"{{default: allow, files: {{{kind}: [workspace]}}}}"
+        policy = f"import: [tools.py]\ntools: {{load: {entry}}}"
+        assert make_executor(policy).start().call("load", {}).value == value
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root's supervisor could do more than its tool")
+def test_the_supervisor_does_not_lend_roots_powers(python, tmp_path):
+    call, theirs = python("files: {write: [.]}"), tmp_path / "workspace/theirs"
+    theirs.touch(0o600)
+    os.chown(theirs, 65534, 65534)
+    call("import os; os.chmod('theirs', 0o666)")
+    assert theirs.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("name", ["run_python", "run_command"])
+def test_what_the_model_writes_cannot_run_in_the_host(make_executor, name):
+    with pytest.raises(PolicyError, match="cannot run in the host"):
+        make_executor(f"tools: {{{name}: {{runs_in: host}}}}")

@@ -198,3 +198,8 @@ def test_the_scratch_folder_is_removed_whatever_was_done_to_it(python):
     home = call(code).value["value"]
     call.executor.close()
     assert not os.path.lexists(os.path.dirname(home))
+
+
+def test_a_quick_call_that_writes_too_much_says_so(python):
+    code = "for n in range(8): open(str(n), 'wb').write(bytes(900_000))"
+    assert_hit(python("limits: {disk: 1MB}, files: {write: [.]}")(code), "disk")

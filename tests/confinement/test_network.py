@@ -211,3 +211,11 @@ def test_connections_and_refusals_are_in_the_record(python, serve, cli):
         in connections[0]
     )
     assert '"host": "other.test", "port": null, "address": null, "allowed": false' in connections[1]
+
+
+def test_http_request_cannot_ask_a_listed_server_for_another_site(make_executor, serve):
+    site = serve()
+    here = f"127.0.0.1:{site.server_port}"
+    run = make_executor(f'tools: {{http_request: {{default: allow, network: ["{here}"]}}}}').start()
+    run.call("http_request", {"url": f"http://{here}/", "headers": {"host": "other.test"}})
+    assert not site.heard

@@ -73,12 +73,16 @@ def test_a_child_that_ends_does_not_interrupt_the_next_fork(command):
 def test_a_program_can_signal_its_own_children(command):
     call = command()
     assert call("timeout", "0.1", "sleep", "20").value["exit_code"] == 124
+    assert (
+        call("timeout", "-s", "KILL", "0.3", "sh", "-c", "echo a; sleep 20").value["stdout"]
+        == "a\n"
+    )
     assert call("bash", "-c", "sleep 20 & kill -9 $!; wait $!").value["exit_code"] == 137
 
 
 def test_long_output_keeps_both_ends(command):
     text = output(command("limits: {output: 3kB}")("seq", "100000"))
-    assert text.startswith("1\n2\n") and text.endswith("\n100000\n") and "bytes cut" in text
+    assert text.startswith("1\n2\n") and text.endswith("\n100000\n") and "[Cut at" in text
 
 
 def test_home_is_a_scratch_folder(command):
@@ -105,8 +109,14 @@ def test_numpy_and_pandas(python, tmp_path):
 def test_a_pool_of_processes(python):
     code = """
         from concurrent.futures import ProcessPoolExecutor
+        def negate(n): return -n
         with ProcessPoolExecutor(2) as pool:
-            found = list(pool.map(abs, [-1, -2, -3]))
+            found = list(pool.map(negate, [-1, -2, -3]))
         found
     """
     assert python("limits: {processes: 4}")(code).value["value"] == [1, 2, 3]
+
+
+def test_output_that_grows_as_json_keeps_its_shape(command):
+    result = command("limits: {output: 3kB}")("sh", "-c", "yes '\"' | head -9999; echo last >&2")
+    assert (result.value["stderr"], result.limit) == ("last\n", "output")

@@ -132,3 +132,19 @@ def test_a_ref_is_never_fetched(tmp_path):
             with pytest.raises(ValueError, match="not valid"):
                 check({"a": {"$ref": reference}}, {})
         assert not select.select([listener], [], [], 0)[0]
+
+
+def test_a_misfit_deep_in_a_recursive_union_is_found_without_trying_every_branch():
+    def node(word):
+        children = {"type": "array", "items": {"$ref": "#/$defs/filter"}}
+        return {"type": "object", "properties": {"of": children, "op": {"const": word}}}
+
+    definitions = {"$defs": {"filter": {"anyOf": [node("and"), node("or"), {"type": "integer"}]}}}
+    good, bad = 1, "leaf"
+    for _ in range(12):  # deep enough to take seconds, and shallow enough to do no harm
+        good, bad = {"of": [good], "op": "or"}, {"of": [bad], "op": "or"}
+    started = time.process_time()
+    assert check({"a": {"$ref": "#/$defs/filter"}}, {"a": good}, **definitions) == {"a": good}
+    with pytest.raises(InvalidArguments, match=r"^`a(\.of\[0\]){10}"):
+        check({"a": {"$ref": "#/$defs/filter"}}, {"a": bad}, **definitions)
+    assert time.process_time() - started < 5

@@ -24,7 +24,8 @@ def test_calculator(expression, expected):
 @pytest.mark.parametrize(
     "expression",
     ["9**9**9", "pow(9, 9**9)", "factorial(10**9)", "10**3000 * 10**3000", "1e308 * 10",
-     "(-1)**0.5", "1/0", "'a' * 3", "().__class__", "__import__('os')", "1,000", "2 +",
+     "(-1)**0.5", "1/0", "'a' * 3", "().__class__", "__import__('os')", "1,000", "max(1,000)",
+     "2 +",
      "-" * 1999 + "1", ""],
     ids=lambda text: text[:20],
 )  # fmt: skip
@@ -86,7 +87,7 @@ def test_a_write_that_fails_loses_nothing(files, tmp_path):
 def test_a_long_file_says_where_to_read_on(files, tmp_path):
     (tmp_path / "workspace/long.txt").write_text("".join(f"{n:09}\n" for n in range(1, 500)))
     assert files("read_file", path="long.txt").value.endswith(
-        "90\n\n[Cut at the output limit. Read on with start_line=91.]"
+        "90\n\n[Cut at the output limit.]\n[Read on with start_line=91.]"
     )
 
 
@@ -183,8 +184,8 @@ def test_python_as_models_write_it(python):
         ("import statistics; statistics.sys", "sys is not available"),
         ("from statistics import sys", "sys is not available"),
         ("import collections; getattr(collections, '_sys')", "sys is not available"),
-        ("\n().__class__", "Line 2: SyntaxError: __class__ is not available"),
-        ("getattr((), '__class__')", "not available"),
+        ("\n().__class__.__base__", "Line 2: SyntaxError: __base__ is not available"),
+        ("getattr(tuple, '__base__')", "not available"),
         ("(x for x in []).gi_frame", "not available"),
         ("open('x')", "NameError"),
         ("eval('1')", "NameError"),

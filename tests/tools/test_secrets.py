@@ -36,6 +36,7 @@ def test_only_the_tool_that_lists_a_secret_gets_it(run):
         "raise ValueError(s)",
         "json.dumps(s)",
         "urllib.parse.quote(s, safe='')",
+        "urllib.parse.quote(s)",
         "base64.b64encode(b'user:' + s.encode()).decode()",
     ],
 )
@@ -58,3 +59,11 @@ def test_the_output_limit_does_not_cut_a_secret_in_half(run):
 def test_a_missing_secret_stops_start_up(make_executor):
     with pytest.raises(PolicyError, match=r"policy.yaml:4: .*MY_PASSWORD is not set"):
         make_executor(POLICY)
+
+
+def test_no_half_of_a_secret_is_left_beside_a_cut_in_the_middle(run):
+    for padding in range(0, 20, 3):
+        code = f"{START}print('x' * {padding} + s * 500 + 'x' * {padding})"
+        output = run.call("holder", {"code": code}).value["output"]
+        assert "[Cut at" in output
+        assert not any(SECRET[start : start + 5] in output for start in range(len(SECRET) - 4))

@@ -1,17 +1,20 @@
 """The ways of making a tool, each run in a real worker."""
 
+import asyncio
 import dataclasses
 import datetime
 import enum
+import importlib
 import json
 import subprocess
 import sys
 import textwrap
 import threading
-from typing import Literal
+from functools import partial
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from sandbox import CallInfo, Tool, tool
 from sandbox.errors import PolicyError, ToolError
@@ -276,3 +279,106 @@ def test_an_import_that_the_wall_stops_is_an_error_with_its_cause(make_executor,
     assert "data.txt" in result.content
     granted = "import: [tools.py]\ntools: {show: {default: allow, files: {read: [data.txt]}}}"
     assert make_executor(granted).start().call("show", {}).value == "data"
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("OPENAI_KEY = 'sk-0123456789'\nf = lambda: OPENAI_KEY", "OPENAI_KEY"),
+        ("CONFIG = {'auth': {'api_key': 'a/b-written'}}\nf = lambda: CONFIG", "api_key"),
+        ("DB = 'postgres://user:word@db.test/shop'\nf = lambda: DB", "DB"),
+        (
+            "EOS_TOKEN, SORT_KEY = '<|endoftext|>', 'created_at'\nf = lambda: EOS_TOKEN + SORT_KEY",
+            None,
+        ),
+    ],
+)
+def test_secrets_written_in_a_notebook_are_recognised(offer, source, name):
+    cell = {"__name__": "__main__"}
+    exec(source, cell)
+    if name is None:
+        assert offer(Tool(cell["f"], name="f")).call("f", {}).status == "ok"
+        return
+    with pytest.raises(ToolError, match=f"'{name}'.*looks like a secret"):
+        offer(Tool(cell["f"], name="f"))
+
+
+def test_a_notebooks_dataclasses_caches_and_methods(offer):
+    cell = {"__name__": "__main__"}
+    source = """
+        import dataclasses, functools
+        from sandbox import tool
+        @dataclasses.dataclass
+        class Range:
+            end: int
+            skip: list[int] = dataclasses.field(default_factory=list)
+        @functools.cache
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+        class Maths:
+            scale = 2
+            @tool
+            def series(self, span: Range) -> "NotImportedHere":
+                return {n: self.scale * fib(n) for n in range(span.end)}.values()
+    """
+    exec(textwrap.dedent(source), cell)
+    assert offer(cell["Maths"]().series).call("series", {"span": {"end": 4}}).value == [0, 2, 2, 4]
+
+
+def test_validators_field_defaults_and_bound_arguments_hold(offer):
+    def refuse_root(name):
+        if name == "root":
+            raise ValueError("not root")
+        return name
+
+    def find(
+        user: Annotated[str, AfterValidator(refuse_root)],
+        tenant: str,
+        tags: list[str] = Field(default_factory=list),  # noqa: B008
+    ):
+        return {datetime.date(2030, 1, 31): [user, tenant, tags]}
+
+    run = offer(Tool(partial(find, tenant="ours")))
+    assert run.call("find", {"user": "u"}).value == {"2030-01-31": ["u", "ours", []]}
+    assert "not root" in run.call("find", {"user": "root"}).content
+    assert run.call("find", {"user": "u", "tenant": "theirs"}).status == "invalid"
+
+
+def test_a_module_is_as_the_host_has_it(offer, tmp_path):
+    path = tmp_path / "configured_prices.py"
+    path.write_text(
+        "import sys\nsys.stdout.reconfigure()\nRATE = 1\ndef price(n: int):\n    return n * RATE"
+    )
+    sys.path.append(str(tmp_path))
+    module = importlib.import_module(path.stem)
+    module.RATE = 100
+    run = offer(module.price)
+    path.write_text("def price(n):\n    return 'edited since'")
+    assert run.call("price", {"n": 2}).value == 200
+
+
+def test_a_write_with_no_grant_fails_and_is_not_lost_in_silence(offer):
+    def save():
+        with open("notes.txt", "a") as notes:
+            notes.write("A note.")
+
+    result = offer(save).call("save", {})
+    assert result.status == "error"
+    assert "`files`" in result.content
+
+
+@EVERY_MODE
+def test_a_cancelled_task_inside_a_tool_is_its_error(offer, mode):
+    async def give_up():
+        raise asyncio.CancelledError
+
+    assert offer(give_up, mode=mode).call("give_up", {}).status == "error"
+
+
+def test_a_host_tool_cannot_change_the_runs_context(offer):
+    def meddle(info: CallInfo):
+        info.context["roles"].append("admin")
+
+    run = offer(meddle, mode="host", context={"roles": []})
+    assert run.call("meddle", {}).status == "ok"
+    assert run.context == {"roles": []}

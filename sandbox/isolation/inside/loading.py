@@ -2,45 +2,39 @@
 
 from __future__ import annotations
 
-import io
 import os
 import pickle  # nosec B403  # pickles only ever travel from the host to here
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 
+from sandbox.output import Capture
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MOST_PRINTED = 10_000  # characters
+MOST_PRINTED = 10_000  # bytes
+
+printed = Capture(MOST_PRINTED)  # stands in for standard output and error, and goes to the log
 
 
-class Printed(io.TextIOBase):
-    """Stands in for standard output and error. The start of it goes to the log."""
+class _AsTheHostRead(SourceFileLoader):
+    """Gives the source that the host imported, whatever has happened to the file since."""
 
-    encoding = "utf-8"
-    text = ""
+    def __init__(self, name: str, path: str, source: bytes) -> None:
+        super().__init__(name, path)
+        self._source = source
 
-    def write(self, text: str) -> int:
-        self.text += text[: MOST_PRINTED - len(self.text)]
-        return len(text)
-
-    def fileno(self) -> int:
-        return 1
-
-    @property
-    def buffer(self) -> Any:
-        return sys.__stdout__ and sys.__stdout__.buffer
-
-
-printed = Printed()
+    def get_code(self, fullname: str) -> Any:
+        return self.source_to_code(self._source, self.path)
 
 
 class _ProjectFinder:
     """Finds the project's modules from a list, since their folders cannot be listed."""
 
-    def __init__(self, modules: dict[str, str]) -> None:
+    def __init__(self, modules: dict[str, str], sources: dict[str, bytes]) -> None:
         self.modules = modules
+        self.sources = sources
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         location = self.modules.get(name)
@@ -50,7 +44,8 @@ class _ProjectFinder:
             return ModuleSpec(name, None, is_package=True)
         from importlib.util import spec_from_file_location
 
-        loader = SourceFileLoader(name, location) if location.endswith(".py") else None
+        source = self.sources.get(location)
+        loader = None if source is None else _AsTheHostRead(name, location, source)
         return spec_from_file_location(name, location, loader=loader)
 
 
@@ -63,7 +58,7 @@ def silence_descriptors() -> None:
     for descriptor in (0, 1, 2):
         os.dup2(null, descriptor)
     os.close(null)
-    sys.stdout = sys.stderr = printed
+    sys.stdout = sys.stderr = printed.as_stream()
 
 
 def move_in(scratch: str, workdir: str | None) -> None:
@@ -78,8 +73,8 @@ def load(setup: dict[str, Any]) -> Any:
     os.environ.update(setup["environment"])
     move_in(setup["scratch"], setup["workdir"])
     sys.path[:] = setup["path"]
-    sys.meta_path.insert(0, _ProjectFinder(setup["modules"]))
+    sys.meta_path.insert(0, _ProjectFinder(setup["modules"], setup["sources"]))
     entry = pickle.loads(setup["entry"])  # nosec B301  # from the host
     entry.prepare()
-    printed.text = ""
+    printed.take()
     return entry

@@ -5,7 +5,7 @@ import ctypes
 import mmap
 from typing import Any
 
-_named: Any = _multiprocessing.SemLock  # type: ignore[attr-defined]
+_named: Any = _multiprocessing.SemLock
 _pages: list[mmap.mmap] = []  # kept for as long as the process lives
 
 
@@ -22,4 +22,4 @@ class _Unnamed:
 
 
 def install() -> None:
-    _multiprocessing.SemLock = _Unnamed  # type: ignore[attr-defined]
+    _multiprocessing.SemLock = _Unnamed

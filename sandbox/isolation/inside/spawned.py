@@ -27,7 +27,7 @@ def main() -> None:
         members = reply.perform(
             lambda: entry(*json.loads(request)), reply.run_to_end, setup["output"]
         )
-    answers.write(reply.frame(members, loading.printed.text))
+    answers.write(reply.frame(members, loading.printed.take()))
     answers.flush()
     threading.Event().wait()  # stay, so that the host can find and end this process's children
 

@@ -19,6 +19,7 @@ _RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
 
 def main() -> None:
     control = _socket.socket(fileno=int(sys.argv.pop()))
+    stage = b""
     try:
         setup = loading.read_message(sys.stdin.buffer)
         loading.silence_descriptors()
@@ -27,10 +28,11 @@ def main() -> None:
             from sandbox.isolation.inside import semaphores
 
             semaphores.install()
+        stage = b"importing it failed while confined to its `files`, `env` and `secrets`: "
         entry = loading.load(setup)
         prepared = worker.Prepared(entry, setup, Inheritance(control.fileno()))
     except BaseException as error:
-        control.send(b"failed " + reply.describe(error).encode(errors="replace")[:2000])
+        control.send(b"failed " + stage + reply.describe(error).encode(errors="replace")[:2000])
         os._exit(1)
     gc.freeze()  # or each worker's first collection would copy every page
     control.send(b"started")

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 _REHEARSAL = b'[{"a": 1, "b": "text"}, ["call", "run", {}]]'
 _CHUNK = 4096
+_ADVICE = (
+    "\n[This tool is confined to the `files`, `network` and `limits.processes` that the policy"
+    " grants it.]"
+)
 
 _decode = json.JSONDecoder().decode
 own_channel = -1
@@ -96,5 +100,5 @@ def _receive(channel: int) -> bytes:
 
 def _answer(request: bytes, entry: Any, output: int) -> bytes:
     arguments, info = _decode(request.decode())
-    members = reply.perform(lambda: entry(arguments, info), reply.run_to_end, output)
-    return reply.frame(members, loading.printed.text)
+    members = reply.perform(lambda: entry(arguments, info), reply.run_to_end, output, _ADVICE)
+    return reply.frame(members, loading.printed.take())

@@ -35,7 +35,7 @@ class Meter:
             return "cpu"
         if self._has_too_much_memory(members):
             return "memory"
-        return "disk" if self._has_written_too_much(members) else None
+        return "disk" if self.has_written_too_much(members) else None
 
     def _cpu(self, members: list[int]) -> float:
         with_collected = 0.0
@@ -58,7 +58,7 @@ class Meter:
         self.peak_memory = max(self.peak_memory, used + self._group.shared_memory)
         return used > allowed
 
-    def _has_written_too_much(self, members: list[int]) -> bool:
+    def has_written_too_much(self, members: list[int]) -> bool:
         """Free space is cheap to read. Only once it has shrunk are files searched for the cause."""
         limit = self._limits.disk
         shrunk = {}

@@ -48,18 +48,30 @@ def granted(files: Files) -> list[Rule]:
     return [*reading(files.read, hide), *writing(files.write)]
 
 
+def inodes(paths: Iterable[str]) -> list[int | None]:
+    return list(map(_inode, paths))
+
+
 class Snapshot:
     """Landlock holds on to inodes, not paths. Tells whether the paths still lead to the same."""
 
     def __init__(self, files: Files) -> None:
         self._grants = files.read + files.write
         self._hides = files.hides
-        self._inodes = list(map(_inode, self._grants))
+        self._hidden = _hidden_files(files)
+        for path in filter(_has_second_name, self._hidden):
+            raise IsolationError(
+                f"{path} is hidden, but has a second name (a hard link) through which a tool "
+                "might read it. Remove the other name, or replace the file with a copy."
+            )
+        self._inodes = inodes(self._grants)
         carved = (rule.path for rule in granted(files) if rule.access == AccessFS.READ_DIR)
         self._listings = {folder: _listing(folder) for folder in carved}
 
     def is_current(self) -> bool:
-        return self._inodes == list(map(_inode, self._grants)) and all(
+        if any(map(_has_second_name, self._hidden)):
+            return False
+        return self._inodes == inodes(self._grants) and all(
             self._hides(os.path.join(folder, name))
             for folder, listing in self._listings.items()
             for name, _ in listing.items() ^ _listing(folder).items()
@@ -90,17 +102,20 @@ def sees_truncate() -> bool:
     return landlockpy.abi_version() >= 3
 
 
-def refuse_second_names(files: Files) -> None:
-    """A hard link to a hidden file could be anywhere in a grant, and would be readable."""
+def _hidden_files(files: Files) -> list[str]:
+    found = []
     for pattern in files.hide if files.read or files.write else ():
         folder = os.path.dirname(pattern)
-        for name in _listing(folder):
-            path = os.path.join(folder, name)
-            if covers(pattern, path) and os.path.isfile(path) and os.stat(path).st_nlink > 1:
-                raise IsolationError(
-                    f"{path} is hidden, but has a second name (a hard link) through which a tool "
-                    "might read it. Remove the other name, or replace the file with a copy."
-                )
+        matches = (os.path.join(folder, name) for name in _listing(folder))
+        found += [path for path in matches if covers(pattern, path) and os.path.isfile(path)]
+    return found
+
+
+def _has_second_name(path: str) -> bool:
+    try:
+        return os.stat(path).st_nlink > 1
+    except OSError:
+        return False
 
 
 def _around_hidden(path: str, hide: tuple[str, ...]) -> Iterator[Rule]:

@@ -36,6 +36,8 @@ class KernelRunner:
                 ending = worker.exchange(request, self._grants, template.inherited_memory)
         finally:
             template.finish(worker)
+        if b"PermissionError" in (ending.reply or b"")[:60] and template.has_lost_sources():
+            template.retire("its source files changed")
         # A lone worker that has answered runs nothing more once it is killed: no need to wait.
         if ending.reply is None or self._grants.limits.processes:
             self._await_end(worker, ending)

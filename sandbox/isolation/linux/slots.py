@@ -8,8 +8,10 @@ from contextlib import suppress
 
 from landlockpy import Ruleset
 
+from sandbox.grants import inside
 from sandbox.isolation import scratch
 from sandbox.isolation.linux import paths
+from sandbox.isolation.runtime import outermost
 
 
 class Slot:
@@ -32,7 +34,7 @@ class Slot:
 class Slots:
     """Building rules is slow, so a slot is used again if its worker left no trace in it."""
 
-    def __init__(self, rules: list[paths.Rule]) -> None:
+    def __init__(self, rules: list[paths.Rule], sources: list[str]) -> None:
         _remove_abandoned()
         self._root = scratch.make()
         # Held for as long as the host lives, which is how a later one knows what to clear away.
@@ -40,13 +42,18 @@ class Slots:
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self.for_template = os.path.join(self._root, "import")
         os.mkdir(self.for_template)
-        self._rules = [*rules, *paths.reading([self.for_template])]
+        self._template_rules = [*rules, *paths.reading(sources), *paths.writing([self._root])]
+        # A worker has only what both layers allow, so its own can name whole folders of source.
+        folders = [
+            p if inside(self._root, os.path.dirname(p)) else os.path.dirname(p) for p in sources
+        ]
+        self._rules = [*rules, *paths.reading([*outermost(folders), self.for_template])]
         self._numbers = itertools.count()
         self._free: list[Slot] = []
         self._all: set[Slot] = set()
 
     def template_ruleset(self) -> Ruleset:
-        return paths.ruleset([*self._rules, *paths.writing([self._root])])
+        return paths.ruleset(self._template_rules)
 
     def take(self) -> Slot:
         if self._free:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
@@ -97,19 +98,31 @@ class Supervisor:
         caller.let_through()
 
     def _signal(self, caller: Caller) -> None:
-        target, own = caller.integer(0), caller.group.pid
-        if caller.name == "kill" and target in (0, -own):
-            caller.let_through()
-        elif (theirs := group_of(abs(target))) != own:
+        target, group = caller.integer(0), caller.group
+        if caller.name == "kill" and target in (0, -group.pid):
+            # Programs such as `timeout` signal what they take for their own group. That should
+            # not end the worker, which has their output.
+            _send(caller, [pid for pid in group.members() if pid != group.pid])
+        elif (theirs := group_of(abs(target))) != group.pid:
             raise failure(errno.EPERM if theirs else errno.ESRCH)
         elif target > 0:
             caller.let_through()
         elif caller.name == "kill":
-            # A child that believes it leads a group of its own, since setsid reported success.
-            os.kill(-target, caller.integer(1))
-            caller.answer()
+            _send(caller, [-target])  # it believes that it leads a group, since setsid "worked"
         else:
             raise failure(errno.EINVAL)
+
+
+def _send(caller: Caller, pids: list[int]) -> None:
+    """The sender's own signal comes after its answer, which it would otherwise interrupt."""
+    sender = read_fields(f"/proc/{caller.thread}/status").get("Tgid")
+    for pid in sorted(pids, key=lambda pid: pid == sender):
+        if pid == sender:
+            caller.answer()
+        with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as pinned:
+            if group_of(pid) == caller.group.pid:
+                signal.pidfd_send_signal(pinned.fileno(), caller.integer(1))
+    caller.answer()
 
 
 def _restart_after_child_signal(caller: Caller) -> None:

@@ -36,7 +36,6 @@ class Template:
     """Callers `take` and `finish` workers. All else happens on this template's own thread."""
 
     def __init__(self, code: Code, grants: Grants, spare: int = SPARE_WORKERS) -> None:
-        paths.refuse_second_names(grants.files)
         self.snapshot = paths.Snapshot(grants.files)
         self.inherited_memory = 0
         self.has_started = False
@@ -104,6 +103,10 @@ class Template:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
+    def has_lost_sources(self) -> bool:
+        """Editors save by replacing a file, which is then no longer the one that was granted."""
+        return self._source_inodes != paths.inodes(self._sources)
+
     def has_ended(self) -> bool:
         return not self._thread.is_alive()
 
@@ -113,9 +116,11 @@ class Template:
 
     def _launch(self, resources: ExitStack) -> None:
         code, grants = self._code, self._grants
-        sources = [path for path in code.modules.values() if os.path.isfile(path)]
-        readable = paths.reading([*runtime.readable(), *code.path, *sources], grants.files.hide)
-        self._slots = Slots([*readable, *paths.writing([os.devnull]), *paths.granted(grants.files)])
+        self._sources = [path for path in code.modules.values() if os.path.isfile(path)]
+        self._source_inodes = paths.inodes(self._sources)
+        readable = paths.reading([*runtime.readable(), *code.path], grants.files.hide)
+        rules = [*readable, *paths.writing([os.devnull]), *paths.granted(grants.files)]
+        self._slots = Slots(rules, [p for p in self._sources if not grants.files.hides(p)])
         resources.callback(self._slots.close)
         self._bell, self._ear = map(resources.enter_context, socket.socketpair())
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)

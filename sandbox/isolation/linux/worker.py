@@ -46,6 +46,8 @@ class Worker(Group):
             self.channel.sendall(len(request).to_bytes(8) + request, socket.MSG_NOSIGNAL)
         meter = Meter(self, grants, inherited)
         ending = self._receive(started, grants, meter)
+        if ending.reply and grants.files.write and meter.has_written_too_much([self.pid]):
+            ending = Ending(limit="disk")
         seconds = time.monotonic() - started
         cpu, peak = self._used()
         ending.usage = Usage(seconds, max(cpu, meter.cpu), max(peak, meter.peak_memory))

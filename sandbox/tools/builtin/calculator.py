@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -72,6 +73,8 @@ def calculator(expression: str) -> float:
     if len(expression) > MAX_LENGTH:
         raise ValueError(f"The expression is longer than {MAX_LENGTH} characters.")
     text = expression.translate(_SPELLINGS).replace("math.", "").strip()
+    if re.search(r"\d,0\d", text):  # max(1,000) would otherwise be 1
+        raise ValueError("Write numbers without thousands separators.")
     try:
         return _evaluate(ast.parse(text, mode="eval").body)
     except SyntaxError as error:

@@ -9,33 +9,12 @@ import time
 from typing import Any
 
 from sandbox.errors import LimitReached
+from sandbox.output import Capture
 from sandbox.tools.builtin.setup import Setup
 
 _GIT_CONFIG = os.path.join(os.path.dirname(__file__), "gitconfig")
 _PROJECT_PROGRAMS = ("node_modules/.bin", ".venv/bin")
-_SPARED = (signal.SIGTERM, signal.SIGINT)
 _PIPE_CAPACITY = 16 * os.sysconf("SC_PAGESIZE") if sys.platform == "linux" else 65_536
-
-
-class _Stream:
-    """Keeps the two ends of a long output, since errors and summaries come last."""
-
-    def __init__(self, room: int) -> None:
-        self.room = room
-        self.kept = bytearray()
-        self.total = 0
-
-    def add(self, chunk: bytes) -> None:
-        self.total += len(chunk)
-        self.kept += chunk
-        if len(self.kept) > self.room:
-            del self.kept[self.room // 2 : -(self.room // 2) - 1]
-
-    def text(self) -> str:
-        lost, middle = self.total - len(self.kept), self.room // 2
-        if lost:
-            self.kept[middle:middle] = f"\n[{lost} bytes cut at the output limit]\n".encode()
-        return self.kept.decode(errors="replace")
 
 
 def run_command(setup: Setup, argv: list[str], cwd: str = ".") -> dict[str, Any]:
@@ -56,10 +35,10 @@ def run_command(setup: Setup, argv: list[str], cwd: str = ".") -> dict[str, Any]
 
     # A little early, so that the output so far arrives before the host ends the worker.
     timeout = setup.limits.timeout - min(0.25, setup.limits.timeout / 5)
-    streams = (_Stream(setup.limits.output // 3), _Stream(setup.limits.output // 3))
+    streams = (Capture(setup.limits.output * 2 // 5), Capture(setup.limits.output * 2 // 5))
     run = _run_confined if setup.confined else _run_anywhere
     code = run(program, argv, streams, timeout)
-    result = {"exit_code": code, "stdout": streams[0].text(), "stderr": streams[1].text()}
+    result = {"exit_code": code, "stdout": streams[0].take(), "stderr": streams[1].take()}
     if code is None:
         raise LimitReached("timeout", result)
     if sys.platform != "win32" and code == -signal.SIGXFSZ:
@@ -74,18 +53,14 @@ def prepare(setup: Setup) -> None:
         # Not where the tool can write: a planted "git" would pass a rule on argv[0].
         if setup.files.can_read(folder) and not setup.files.can_write(folder):
             os.environ["PATH"] = folder + os.pathsep + os.environ["PATH"]
-    if setup.confined:
-        # Programs such as `timeout` signal their whole group, and that includes the worker.
-        for number in _SPARED:
-            signal.signal(number, signal.SIG_IGN)
 
 
 def rehearse(setup: Setup) -> object:
-    return {"program": shutil.which("sh"), "stdout": _Stream(1).text(), "all": {**os.environ}}
+    return {"program": shutil.which("sh"), "stdout": Capture(1).take(), "all": {**os.environ}}
 
 
 def _run_confined(
-    program: str, argv: list[str], streams: tuple[_Stream, _Stream], timeout: float
+    program: str, argv: list[str], streams: tuple[Capture, Capture], timeout: float
 ) -> int | None:
     """Waits for the program, not for its pipes, which a straggler may hold open."""
     deadline = time.monotonic() + timeout
@@ -95,7 +70,7 @@ def _run_confined(
         argv,
         os.environ,
         file_actions=[(os.POSIX_SPAWN_DUP2, out_end, 1), (os.POSIX_SPAWN_DUP2, err_end, 2)],
-        setsigdef=(*_SPARED, signal.SIGPIPE, signal.SIGXFSZ),
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
     )
     pipes = {out: streams[0], err: streams[1]}
     exited = os.pidfd_open(pid)
@@ -106,7 +81,7 @@ def _run_confined(
         if code is not None:
             ready = select.select([*pipes], [], [], 0)[0]
         for pipe in pipes.keys() & ready:
-            pipes[pipe].add(os.read(pipe, _PIPE_CAPACITY))
+            pipes[pipe].write(os.read(pipe, _PIPE_CAPACITY))
     return code
 
 
@@ -119,7 +94,7 @@ def _reap(pid: int) -> int | None:
 
 
 def _run_anywhere(
-    program: str, argv: list[str], streams: tuple[_Stream, _Stream], timeout: float
+    program: str, argv: list[str], streams: tuple[Capture, Capture], timeout: float
 ) -> int | None:
     """Collects the output in files, since Windows cannot wait on pipes."""
     import subprocess  # nosec B404
@@ -135,5 +110,5 @@ def _run_anywhere(
         for file, stream in zip((out, err), streams, strict=True):
             file.seek(0)
             while chunk := file.read(_PIPE_CAPACITY):
-                stream.add(chunk)
+                stream.write(chunk)
     return code

@@ -3,9 +3,11 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatch
 from itertools import islice
 
+from sandbox.output import CUT
 from sandbox.tools.builtin.setup import Setup
 
 MAX_LISTED = 1_000
@@ -28,7 +30,7 @@ def read_file(setup: Setup, path: str, start_line: int = 1, end_line: int | None
         for number, line in enumerate(islice(file, start_line - 1, end_line), start_line):
             room -= len(line)
             if room < 0 and lines:
-                note = f"\n[Cut at the output limit. Read on with start_line={number}.]"
+                note = f"{CUT}[Read on with start_line={number}.]"
                 break
             lines.append(line)
     if not lines and start_line > 1:
@@ -130,7 +132,8 @@ def _walk(setup: Setup, folder: str, prefix: str, pattern: str | None) -> Iterat
         if pattern is None or _matches(name, pattern):
             yield name + "/" * is_folder
         if pattern and is_folder and entry.name != ".git" and not setup.files.hides(entry.path):
-            yield from _walk(setup, entry.path, name + "/", pattern)
+            with suppress(PermissionError):
+                yield from _walk(setup, entry.path, name + "/", pattern)
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -156,9 +159,9 @@ def _decode(data: bytes, path: str) -> str:
 def _save(setup: Setup, target: str, path: str, data: bytes) -> None:
     """Write beside the file and then rename, so that a call cut short loses nothing."""
     exists = os.path.exists(target) and _regular(target, path)
-    if exists and not os.access(target, os.W_OK):
-        raise PermissionError(f"{path!r} is read-only.")
     folder = os.path.dirname(target)
+    if not os.access(target if exists else folder, os.W_OK):
+        raise PermissionError(f"{path!r} is read-only, or belongs to another user.")
     if not setup.files.can_write(folder):  # the grant is this one file
         if len(data) > setup.limits.disk:
             raise ValueError("The content is larger than the disk limit.")

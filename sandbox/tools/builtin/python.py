@@ -1,13 +1,15 @@
 """Runs Python that a model wrote."""
 
 import ast
-import io
+import math
+import sys
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from sandbox.errors import LimitReached
+from sandbox.output import Capture
 from sandbox.tools.builtin import restricted
 from sandbox.tools.builtin.setup import Setup
 
@@ -19,20 +21,6 @@ class CodeError(Exception):
     """The model's code failed."""
 
 
-class _Output(io.StringIO):
-    def __init__(self, room: int) -> None:
-        super().__init__()
-        self.room = room
-
-    def write(self, text: str) -> int:
-        if 0 <= self.room < len(text):
-            super().write(f"{text[: self.room]}\n[Further output was cut at the output limit.]")
-        elif self.room > 0:
-            super().write(text)
-        self.room -= len(text)
-        return len(text)
-
-
 def run_python(setup: Setup, code: str) -> dict[str, Any]:
     """Run Python code. Returns what it printed, and the value of a last expression.
 
@@ -41,21 +29,22 @@ def run_python(setup: Setup, code: str) -> dict[str, Any]:
     Args:
         code: The whole program.
     """
-    output = _Output(setup.limits.output * 4 // 5)
+    output = Capture(setup.limits.output * 4 // 5)
+    stream = output.as_stream()
     try:
-        with redirect_stdout(output), redirect_stderr(output):
+        with redirect_stdout(stream), redirect_stderr(stream):
             program, names = _compile(code, setup.options)
             exec(program, names)  # nosec B102  # running the model's code is this tool's job
-            value = _plain(names.get(_VALUE))
+            value = _shown(names.get(_VALUE))
     except MemoryError:
         raise LimitReached("memory") from None
     except SystemExit as stop:
         if stop.code:
-            raise CodeError(_describe(stop, output.getvalue())) from None
+            raise CodeError(_describe(stop, output.take())) from None
         value = None
     except Exception as error:
-        raise CodeError(_describe(error, output.getvalue())) from error
-    return {"output": output.getvalue(), "value": value}
+        raise CodeError(_describe(error, output.take())) from error
+    return {"output": output.take(), "value": value}
 
 
 def rehearse(setup: Setup) -> object:
@@ -69,19 +58,20 @@ def _compile(code: str, options: dict[str, Any]) -> tuple[CodeType, dict[str, An
         tree.body[-1] = ast.fix_missing_locations(ast.copy_location(keep, last))
     if options["restricted"]:
         return restricted.compile_code(tree, FILENAME), restricted.names(options["imports"])
-    return compile(tree, FILENAME, "exec"), {"__name__": "__main__"}
+    main = sys.modules["__main__"] = ModuleType("__main__")  # where pickle looks for its classes
+    return compile(tree, FILENAME, "exec"), vars(main)
 
 
-def _plain(value: object, depth: int = 0) -> object:
+def _shown(value: object, depth: int = 0) -> object:
     """JSON where the value has a JSON form, and else what an interpreter would show."""
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, str | int | float | None):
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if depth < 20 and isinstance(value, list | tuple):
-        return [_plain(item, depth + 1) for item in value]
+        return [_shown(item, depth + 1) for item in value]
     if depth < 20 and isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {key: _plain(item, depth + 1) for key, item in value.items()}
+        return {key: _shown(item, depth + 1) for key, item in value.items()}
     return repr(value)
 
 

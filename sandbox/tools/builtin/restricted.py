@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import sys
 from collections.abc import Collection
 from types import CodeType, ModuleType
 from typing import Any
@@ -19,7 +20,14 @@ _BUILTINS = """
     int iter list map max min next NotImplemented object print property RecursionError reversed
     set sorted staticmethod sum super tuple type zip
 """.split()
-_HARMLESS = {"_", "__name__", "__doc__", "__init__", "__post_init__", "__repr__", "__str__"}
+_EXCEPTIONS = [name for name in dir(builtins) if name.endswith("Error")]
+_HARMLESS = {"_"} | {
+    f"__{name}__"
+    for name in """
+        name doc class init post_init repr str eq ne lt le gt ge hash len iter next contains
+        getitem setitem delitem add sub mul enter exit
+    """.split()
+}
 _REFLECTIVE = INSPECT_ATTRIBUTES | {"attrgetter", "methodcaller", "Formatter", "get_type_hints"}
 _IMPORTED_BY_C_CODE = {"_strptime"}  # through the caller's own `__import__`
 
@@ -116,6 +124,9 @@ def names(imports: Collection[str]) -> dict[str, Any]:
             raise AttributeError(f"{name} is not available here")
         return checked(getattr(value, name, *default))
 
-    available = safe_builtins | {name: getattr(builtins, name) for name in _BUILTINS}
+    available = safe_builtins | {
+        name: getattr(builtins, name) for name in (*_BUILTINS, *_EXCEPTIONS)
+    }
     available |= {"__import__": guarded_import, "getattr": guarded_getattr, "setattr": setattr}
+    available |= {"exit": sys.exit, "quit": sys.exit}
     return {"__builtins__": available, "__name__": "__main__", "_checked_": checked}

@@ -9,6 +9,7 @@ from urllib.error import URLError
 from urllib.parse import quote, urljoin, urlsplit
 
 from sandbox.addresses import NOT_LISTED, listed, objection
+from sandbox.output import cut
 from sandbox.tools.builtin.setup import Setup
 
 _MOST_REDIRECTS = 5
@@ -33,9 +34,10 @@ def http_request(
     """
     if any(name.strip().lower() == "host" for name in headers or {}):
         raise ValueError("The Host header comes from the URL, and cannot be set.")
+    headers = {n: v for n, v in (headers or {}).items() if n.lower() != "accept-encoding"}
     url = quote(url, safe="".join(map(chr, range(0x21, 0x7F))))
     for _ in range(_MOST_REDIRECTS + 1):
-        with _send(setup, url, method, headers or {}, body) as response:
+        with _send(setup, url, method, headers, body) as response:
             target = urljoin(url, response.headers.get("Location", ""))
             # Rules judged this host, and the headers were meant for it: any other takes a new call.
             is_followed = method in ("GET", "HEAD") and _is_same_site(url, target)
@@ -82,8 +84,13 @@ def _is_same_site(url: str, target: str) -> bool:
 
 
 def _describe(response: HTTPResponse, url: str, room: int) -> dict[str, Any]:
-    data = response.read(room + 1)
-    text = data[:room].decode(response.headers.get_content_charset("utf-8"), errors="replace")
-    if len(data) > room:
-        text += "\n[The rest was cut at the output limit.]"
+    most = 4 * room + 200  # so much that `cut` sees it is too long, in any charset
+    data = response.read(most)
+    if len(data) < most and response.length:
+        raise ConnectionError(f"The response broke off {response.length} bytes before its end.")
+    charset = response.headers.get_content_charset("utf-8")
+    try:
+        text = cut(data.decode(charset, errors="replace"), room)
+    except LookupError:
+        raise ValueError(f"The response is in an unknown character set, {charset!r}.") from None
     return {"status": response.status, "url": url, "headers": dict(response.headers), "body": text}
