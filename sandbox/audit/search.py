@@ -16,7 +16,8 @@ from sandbox.text import did_you_mean, one_line
 # No index holds text, so one page looks through this many records, and says where it stopped.
 TEXT_WINDOW = 2_000
 
-_IS_LATEST = "seq = (SELECT max(seq) FROM records later WHERE later.call_id = records.call_id)"
+# Not `=`, which PostgreSQL takes to be rare, and then sorts all matches to find the first few.
+_IS_LATEST = "seq >= (SELECT max(seq) FROM records later WHERE later.call_id = records.call_id)"
 _HAS_TEXT = (
     "EXISTS (SELECT 1 FROM records part WHERE part.call_id = records.call_id"
     " AND lower(part.call_id || ' ' || part.tool || ' ' || part.body) LIKE ? ESCAPE '!')"

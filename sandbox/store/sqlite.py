@@ -14,6 +14,7 @@ from sandbox.store import database
 from sandbox.store.database import Connection, Database, Row
 from sandbox.store.presence import Presence
 
+PAGE_SIZE = 2048  # a commit writes several whole pages, for a few hundred bytes
 WAL_SIZE = 16_000_000  # bytes of write-ahead log past which it is folded into the database
 
 
@@ -100,20 +101,22 @@ class Sqlite(Database):
         return None if finding == "ok" else str(finding)
 
     def _fold_wal(self) -> None:
-        self.search("PRAGMA wal_checkpoint(PASSIVE)")
-        # The log starts over only if nothing is left in it. What came meanwhile is little.
-        self.read("PRAGMA wal_checkpoint(PASSIVE)")
+        # Under the writers' lock. The log starts over only once all of it is folded; and some
+        # versions of SQLite can lose a commit that starts it over while a checkpoint begins.
+        with self._searches.lock, self.transaction():
+            self._connection(self._searches).run("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _connect(self) -> Connection:
         connection = _Connection(self.path)
         try:
             for setting in (
+                f"page_size = {PAGE_SIZE}",
                 "synchronous = NORMAL",
                 "fullfsync = ON",
                 "secure_delete = ON",
                 f"journal_size_limit = {WAL_SIZE}",
                 # `flush` folds the log in the background. This is for a writer that outruns it.
-                f"wal_autocheckpoint = {16 * WAL_SIZE // 4096}",
+                f"wal_autocheckpoint = {16 * WAL_SIZE // PAGE_SIZE}",
             ):
                 connection.run(f"PRAGMA {setting}")
         except BaseException:

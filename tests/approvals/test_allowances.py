@@ -2,7 +2,7 @@ import pytest
 
 from sandbox import Status
 from sandbox.errors import ApprovalError
-from tests.gate.bank import POLICY
+from tests.gate.bank import POLICY, tamper
 
 
 def allow(bank, run, arguments):
@@ -40,6 +40,21 @@ def test_an_allowance_yields_to_a_rule_that_now_always_asks(bank):
     assert bank.open(policy).resume(run.id).call("pay", {"amount": 300}).status is Status.PENDING
 
 
+def test_an_allowance_does_not_pass_to_a_changed_tool(bank):
+    run = bank.start()
+    allow(bank, run, {"amount": 200})
+    changed = bank.open(POLICY + "    description: Pay in gold.\n").resume(run.id)
+    assert changed.call("pay", {"amount": 300}).status is Status.PENDING
+
+
+def test_an_allowance_moved_to_another_run_in_the_database_does_not_count(bank):
+    other = bank.start()
+    allow(bank, bank.executor.start(), {"amount": 200})
+    tamper(bank.executor.store, "UPDATE records SET run_id = ? WHERE kind = 'allowance'", other.id)
+    assert len(bank.approvals.allowances(other.id)) == 1
+    assert other.call("pay", {"amount": 300}).status is Status.PENDING
+
+
 def test_a_revoked_allowance_asks_again(bank, location):
     run = bank.start()
     allowance = allow(bank, run, {"amount": 200})
@@ -51,7 +66,7 @@ def test_a_revoked_allowance_asks_again(bank, location):
         bank.approvals.revoke(allowance.id)
 
 
-def test_a_revocation_between_decision_and_start_still_counts(bank, monkeypatch):
+def test_a_revocation_between_decision_and_start_still_counts(bank):
     run = bank.start()
     allowance = allow(bank, run, {"amount": 200})
     database = bank.executor.store.database

@@ -149,6 +149,21 @@ def test_requests_and_unused_approvals_expire(bank, location, monkeypatch):
     assert (bank.paid, bank.approvals.list(), bank.log.verify().ok) == ([], [], True)
 
 
+def test_an_approval_that_expires_on_its_way_through_the_gate_is_not_used(bank, monkeypatch):
+    run = bank.start()
+    waiting = run.call("pay", BIG)
+    bank.approvals.approve(waiting.id)
+    clock, judge = time.time_ns, bank.executor.toolbox.judge
+    decide = judge.decide
+
+    def slowly(*arguments):
+        monkeypatch.setattr(time, "time_ns", lambda: clock() + 25 * 3600 * 10**9)
+        return decide(*arguments)
+
+    monkeypatch.setattr(judge, "decide", slowly)
+    assert (run.proceed(waiting.id).status, bank.paid) == (Status.REJECTED, [])
+
+
 def test_wait_ends_with_the_last_answer(bank, location):
     run = bank.start()
     first, second = (run.call("pay", {"amount": amount}) for amount in (200, 300))

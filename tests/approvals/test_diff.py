@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from sandbox.approvals import preview
 from sandbox.approvals.diff import unified
 
 POLICY = """
@@ -39,6 +40,19 @@ def test_a_diff_shows_nothing_outside_the_grant(diff, tmp_path):
     (tmp_path / "workspace" / "link").symlink_to(tmp_path / "key")
     for path in ("../key", "link", str(tmp_path / "key")):
         assert diff("write_file", path=path, content="") == "No diff: the tool may not write there."
+
+
+def test_a_link_put_in_after_the_check_shows_nothing(diff, tmp_path, monkeypatch):
+    (tmp_path / "key").write_text("canary")
+    real = preview._open_without_waiting
+
+    def swap_then_open(path, flags):
+        os.unlink(path)
+        os.symlink(tmp_path / "key", path)
+        return real(path, flags)
+
+    monkeypatch.setattr(preview, "_open_without_waiting", swap_then_open)
+    assert diff("write_file", path="a.txt", content="").startswith("No diff: the path changed")
 
 
 def test_odd_files_get_a_note_and_stall_nothing(diff, tmp_path):

@@ -10,10 +10,11 @@ import multiprocessing
 import os
 import random
 import sys
+import threading
 import time
 
 from sandbox import CallInfo, Executor, tool
-from sandbox.store import keeper
+from sandbox.store import keeper, sqlite
 
 POLICY = """
 workdir: workspace
@@ -88,6 +89,8 @@ def race_on_approvals():
 
 
 def race_to_create_and_spend():
+    keeper.INTERVAL, sqlite.WAL_SIZE = 0.003, 500_000  # they also race to sign, and to fold the log
+
     def work(ready):
         ready()
         with open_executor() as executor:
@@ -114,14 +117,38 @@ def fork_with_an_open_executor():
         return [*found, [run.call(name, {"name": "after"}).status for name in ("act", "confined")]]
 
 
+def outlive_the_parent():
+    """As a daemon does. The child's records must not go to a log that the parent has removed."""
+    executor = open_executor()
+    run = executor.start()
+    forked, closed = processes.Event(), processes.Event()
+
+    def child():
+        run.call("act", {"name": "before"})
+        forked.set()
+        closed.wait(100)
+        run.call("act", {"name": "after"})
+
+    process = spawn(child)
+    forked.wait(100)
+    executor.close()
+    closed.set()
+    process.join()
+
+
 def linger():
-    """A call runs until its process is killed, and a child of that process lives on."""
-    with open_executor() as executor:
-        run = executor.start()
-        if os.fork() == 0:
-            sys.stdin.read()
-            os._exit(0)
-        run.call("act", {"name": run.id, "seconds": 60}, key="k")
+    """A call runs until its process is killed. The process forks meanwhile, and the child stays."""
+    keeper.INTERVAL = 60
+    run = open_executor().start()
+    arguments = ("act", {"name": run.id, "seconds": 60})
+    threading.Thread(target=run.call, args=arguments, kwargs={"key": "k"}).start()
+    while not os.path.getsize("workspace/effects"):
+        time.sleep(0.01)
+    if os.fork() == 0:
+        print("forked", flush=True)
+        sys.stdin.read()
+        os._exit(0)
+    time.sleep(60)
 
 
 def kills():

@@ -57,11 +57,19 @@ def test_an_executor_works_on_both_sides_of_a_fork(scene):
     assert len({call_id for _, call_id in scene.effects()}) == 1 + 4 * 21 + 2
 
 
+def test_a_child_loses_no_record_when_its_parent_closes_the_store(scene):
+    scene.play("outlive_the_parent")
+    with open_store() as store:
+        logged = [[call.value, call.id] for call in AuditLog(store).oldest()]
+    assert logged == scene.effects() and len(logged) == 2
+
+
 def test_a_call_is_unknown_once_its_process_is_dead_and_not_before(scene, monkeypatch):
     monkeypatch.chdir(scene.folder)
-    with subprocess.Popen(scene.command("linger"), cwd=ROOT, stdin=subprocess.PIPE) as host:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(scene.command("linger"), cwd=ROOT, **pipes) as host:
         try:
-            eventually(scene.effects)
+            assert host.stdout.readline() == b"forked\n"
             [[run_id, call_id]] = scene.effects()
             with processes.open_executor() as executor:
                 run, log = executor.resume(run_id), AuditLog(executor.store)
