@@ -60,13 +60,25 @@ class Batches:
         results: list[Result] = []
         reading: list[Future[Result]] = []
         waiting = False
+        failures: list[StoreError] = []
+
+        def take(attempt: Attempt, held: bool) -> Admitted | Result:
+            # A call that the store failed on may be pending, so none after it may overtake it.
+            if failures:
+                raise failures[0].with_traceback(None)
+            try:
+                return self._turns.take(attempt, held)
+            except StoreError as error:
+                failures.append(error)
+                raise
+
         for attempt in attempts:
             effects = self._has_effects(attempt.sent.name)
             while len(reading) >= (1 if effects else SIDE_BY_SIDE):
                 results.append(reading.pop(0).result())
                 waiting |= results[-1].status is Status.PENDING
             held = waiting and effects
-            finish = self._begin(attempt, partial(self._turns.take, attempt, held))
+            finish = self._begin(attempt, partial(take, attempt, held))
             if effects:
                 results.append(finish())
                 waiting |= results[-1].status is Status.PENDING

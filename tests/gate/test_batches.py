@@ -76,6 +76,22 @@ def test_a_repeated_batch_carries_on_and_runs_nothing_twice(bank, location):
     assert bank.log.verify().ok
 
 
+def test_a_passing_store_failure_lets_no_call_overtake_a_pending_one(bank):
+    run = bank.start()
+    first = run.results(BILLS[1:], key="k")
+    connection = bank.executor.store.database._calls.connection
+
+    def fail_once(statement, parameters=()):
+        if first[0].id in parameters:
+            del connection.run
+            raise OSError("connection lost")
+        return type(connection).run(connection, statement, parameters)
+
+    connection.run = fail_once
+    assert (statuses(run.results(BILLS[1:], key="k")), bank.paid) == (["error"] * 3, [])
+    assert run.results(BILLS[1:], key="k") == first
+
+
 def test_a_key_belongs_to_one_run_and_one_call(bank):
     run = bank.start()
     run.call("pay", {"amount": 1}, key="k")
