@@ -46,8 +46,9 @@ class Turns:
         """`held`: an earlier call of the batch is pending, so this one must not start."""
         while True:
             try:
-                step = self._first_step(replace(attempt), held)
+                step = self._first_step(attempt, held)
             except calls.Overtaken:
+                attempt.allowance = None  # it may have been revoked
                 continue
             if not isinstance(step, str):
                 return step
