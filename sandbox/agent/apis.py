@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 from sandbox.agent.deltas import StreamedMessage
 from sandbox.agent.tidy import sendable, tidy_call, without_nulls
-from sandbox.agent.values import Ending, Step, Tokens
+from sandbox.agent.values import Ending, Step, Tokens, Unusable
 from sandbox.calls import Json, JsonObject
-from sandbox.tools.wire import responses_schemas
+from sandbox.tools.wire import GIVEN_UP, responses_schemas
 
 _ENDINGS = {
     "length": Ending.CUT_OFF,
@@ -90,7 +90,9 @@ class Chat(Exchange):
     def read(body: JsonObject, used_ids: set[str]) -> Step:
         choice = (body.get("choices") or [{}])[0]
         message = without_nulls(choice.get("message") or {})
-        ending = _ENDINGS.get(choice.get("finish_reason"), Ending.DONE)
+        if (reason := choice.get("finish_reason")) in GIVEN_UP:
+            raise Unusable(f"the server gave the reply up ({reason})")
+        ending = _ENDINGS.get(reason, Ending.DONE)
         items = message.pop("tool_calls", [])
         if refusal := message.pop("refusal", ""):
             ending, message["content"] = Ending.REFUSED, refusal
@@ -147,6 +149,9 @@ class Responses(Exchange):
     @staticmethod
     def read(body: JsonObject, used_ids: set[str]) -> Step:
         ending = _ENDINGS.get((body.get("incomplete_details") or {}).get("reason", ""), Ending.DONE)
+        status = body.get("status")
+        if ending == Ending.DONE and status in ("incomplete", "failed", "cancelled"):
+            raise Unusable(f"the server gave the reply up ({status})")
         items = [without_nulls(item) for item in body.get("output") or ()]
         messages = [item for item in items if item.get("type") == "message"]
         parts = [part for message in messages for part in message.get("content", ())]

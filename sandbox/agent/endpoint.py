@@ -8,8 +8,8 @@ import openai
 
 from sandbox.agent.apis import Exchange
 from sandbox.agent.tidy import without_nulls
-from sandbox.agent.transport import Client, Unusable, fetch, reading
-from sandbox.agent.values import Ending, Listener, Step, Tokens
+from sandbox.agent.transport import Client, fetch, reading
+from sandbox.agent.values import Ending, Listener, Step, Tokens, Unusable
 from sandbox.agent.waiting import Waiting
 from sandbox.calls import Json, JsonObject
 from sandbox.errors import ModelError
@@ -97,8 +97,9 @@ class Endpoint:
     def _request(self, history: list[JsonObject], schemas: list[JsonObject], choice: str) -> Json:
         # `extra_body` goes out untouched: options that the SDK has never heard of work too, and
         # it does not walk the whole history at each step.
-        body = {**self.options, **self.options.get("extra_body", {}), "extra_body": None}
+        body = dict(self.options)
         for_the_sdk = {name: body.pop(name) for name in _FOR_THE_SDK if name in body}
+        body |= body.pop("extra_body", {})  # Gemini has a field of this name, inside the SDK's
         if schemas:
             body |= self.api.tools(schemas, choice, named=choice not in CHOICES)
         else:

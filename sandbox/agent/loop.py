@@ -46,6 +46,7 @@ class Agent:
         listener: Listener | None = None,
     ) -> None:
         options = options or {}
+        _check(options)
         names = list(executor.toolbox.offers)
         if api not in APIS:
             raise ValueError(f"api is 'chat' or 'responses', not {api!r}.")
@@ -56,8 +57,6 @@ class Agent:
             )
         if max_steps < 1:
             raise ValueError("max_steps must be at least 1.")
-        if taken := _OURS & {*options, *options.get("extra_body", ())}:
-            raise ValueError(f"The agent sets {min(taken)!r} itself, so it cannot be an option.")
         self._executor = executor
         self._system = system
         self._api = api
@@ -162,3 +161,13 @@ class Agent:
         for call, result in pairs:
             self._listener.on_result(call, result)
         return [result for _, result in pairs]
+
+
+def _check(options: Mapping[str, Json]) -> None:
+    for name in ("extra_body", "extra_headers", "extra_query"):
+        if not isinstance(options.get(name, {}), Mapping):
+            raise ValueError(f"The option {name} must be an object of names and values.")
+    if isinstance(options.get("timeout"), str | Mapping):
+        raise ValueError("The option timeout must be a number of seconds.")
+    if taken := _OURS & {*options, *options.get("extra_body", ())}:
+        raise ValueError(f"The agent sets {min(taken)!r} itself, so it cannot be an option.")

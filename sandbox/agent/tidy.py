@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from dataclasses import replace
 
 from sandbox.calls import Json, JsonObject, ToolCall
 from sandbox.errors import InvalidArguments
@@ -38,18 +39,18 @@ def tidy_call(
     arguments = body.get("arguments", "")
     if not isinstance(arguments, str):  # as text, it can be stored whatever it holds
         body["arguments"] = json.dumps(arguments, ensure_ascii=False)
-    elif cut_off and not arguments.strip():
-        body["arguments"] = CUT_OFF  # or it would pass for a call with no arguments
     (call,) = read_tool_calls([item])
+    whole = _if_whole(call.arguments)
+    if cut_off and whole:  # it only looks whole: empty, a placeholder, or closed by the server
+        call, whole = replace(call, arguments=CUT_OFF), None
     body["name"] = re.sub(r"[^\w-]", "_", call.name[:64], flags=re.ASCII) or "_"
-    body["arguments"] = _history_arguments(call.arguments)
+    body["arguments"] = whole or "{}"  # servers refuse a history that holds broken arguments
     return call
 
 
-def _history_arguments(raw: object) -> str:
-    """Servers parse the arguments in a history, and refuse all of it for a bad one."""
+def _if_whole(raw: object) -> str | None:
     try:
         parsed = parse(raw)
     except InvalidArguments:
-        return "{}"
+        return None
     return raw if parsed and isinstance(raw, str) else json.dumps(parsed, ensure_ascii=False)

@@ -13,23 +13,21 @@ import httpx2
 import openai
 
 from sandbox.agent.apis import Exchange
+from sandbox.agent.values import Unusable
 from sandbox.agent.waiting import Waiting
 from sandbox.calls import Json, JsonObject
 
 MAX_EVENT = 64 * 2**20  # the last event of the Responses API holds the whole reply
+_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 
 Client = openai.OpenAI | openai.AsyncOpenAI
-
-
-class Unusable(Exception):
-    """This reply is of no use, but the next may be."""
 
 
 @contextmanager
 def reading() -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+    except _MALFORMED as error:
         raise Unusable("the reply was not in the form of the OpenAI API") from error
 
 

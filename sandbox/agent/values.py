@@ -54,6 +54,10 @@ class Listener:
         """A reply was unusable and is asked for again. Its text so far is void."""
 
 
+class Unusable(Exception):
+    """This reply is of no use, but the next may be."""
+
+
 @dataclass(frozen=True, slots=True)
 class Step:
     """One reply of the model, the same for both APIs."""

@@ -9,6 +9,8 @@ from typing import Any
 from sandbox.calls import JsonObject, Result, ToolCall
 
 CUT_OFF = "{"  # stands for arguments that a reply ended in, so that the gate refuses them
+# The values of `finish_reason` with which a server gives a reply up, though the model has not.
+GIVEN_UP = ("abort", "aborted", "error", "insufficient_system_resource", "repetition")
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
 
@@ -50,7 +52,9 @@ def _read(item: object) -> ToolCall | None:
     kind = _field(item, "type")
     if kind in ("function_call", "custom_tool_call"):
         form = ToolCall if kind == "function_call" else _CustomCall
-        return form(_name(item), _arguments(item), _text(item, "call_id"), "responses")
+        is_whole = _field(item, "status") != "incomplete"
+        arguments = _arguments(item) if is_whole else CUT_OFF
+        return form(_name(item), arguments, _text(item, "call_id"), "responses")
     body = _field(item, "function") or _field(item, "custom")
     if body is None and kind not in (None, "", "function", "custom"):
         return None

@@ -74,6 +74,13 @@ def test_request_options_reach_the_endpoint(talk, mode):
     assert "timeout" not in model.requests[0]
 
 
+def test_gemini_s_own_extra_body_reaches_it(talk):
+    inner = {"google": {"thinking_config": {"include_thoughts": True}}}
+    agent, model = talk(say("Hi."), options={"extra_body": {"extra_body": inner}})
+    agent.run("Hi.")
+    assert model.requests[0]["extra_body"] == inner
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -81,6 +88,8 @@ def test_request_options_reach_the_endpoint(talk, mode):
         ({"api": "completions"}, "'chat' or 'responses'"),
         ({"max_steps": 0}, "at least 1"),
         ({"options": {"tools": []}}, "sets 'tools' itself"),
+        ({"options": {"extra_headers": 5}}, "extra_headers must be an object"),
+        ({"options": {"timeout": "9s"}}, "number of seconds"),
     ],
 )
 def test_wrong_settings_are_named(talk, options, message):

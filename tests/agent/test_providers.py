@@ -155,8 +155,9 @@ def test_other_arguments_neither_run_nor_enter_the_history(talk, mode, effects, 
     assert '"arguments": "{}"' in json.dumps(model.requests[1])
 
 
-def test_a_call_cut_off_before_its_arguments_does_not_run(talk, mode, effects):
-    cut = calls(call("note", A), call("note", ""), finish="length")
+@pytest.mark.parametrize("arguments", ["", "{}", '{"text": "closed by the serv"}', {"text": "b"}])
+def test_the_call_that_a_reply_was_cut_off_in_does_not_run(talk, mode, effects, arguments):
+    cut = calls(call("note", A), call("note", arguments), finish="length")
     agent, _ = talk(cut, say("Sorry."), **mode)
     assert [result.status for result in agent.run("Go.").results] == ["ok", "invalid"]
     assert effects() == ["a"]
@@ -181,6 +182,27 @@ FAULTS = {
     "no choices": Raw({"choices": []}),
     "empty": say(" "),
 }
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("reason", ["abort", "error", "insufficient_system_resource"])
+def test_a_reply_that_the_server_gave_up_is_asked_for_again(talk, effects, stream, reason):
+    replies = calls(call("note", ""), finish=reason), say("Hal", finish=reason), say("Done.")
+    agent, _ = talk(*replies, stream=stream)
+    assert (agent.run("Go.").text, effects()) == ("Done.", [])
+
+
+@pytest.mark.parametrize("status", ["incomplete", "failed", "cancelled"])
+def test_a_response_that_the_server_gave_up_is_asked_for_again(talk, effects, status):
+    body = forms.Responses.body(calls(call("note", "")))
+    agent, _ = talk(Raw({**body, "status": status}), say("Done."), api="responses")
+    assert (agent.run("Go.").text, effects()) == ("Done.", [])
+
+
+def test_an_absurd_token_count_is_no_crash(talk):
+    body = '{"choices": [{"message": {"content": "Hi."}}], "usage": {"prompt_tokens": 1e999}}'
+    agent, _ = talk(Raw(body), say("Done."))
+    assert agent.run("Go.").text == "Done."
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -32,3 +32,12 @@ def test_each_call_of_the_responses_api_is_answered_in_its_own_form():
         {"type": "function_call_output", "call_id": "1", "output": "text"},
         {"type": "custom_tool_call_output", "call_id": "2", "output": "text"},
     ]
+
+
+def test_a_call_that_the_responses_api_marks_incomplete_does_not_run(executor, effects):
+    item = {"type": "function_call", "name": "note", "call_id": "c", "arguments": ""}
+    run = executor.start()
+    run.execute([{**item, "status": "incomplete"}])
+    assert effects() == []
+    run.execute([{**item, "status": "completed"}])
+    assert effects() == ["nothing"]
