@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from sandbox.agent.history import History
 from sandbox.cli.common import WAITING, note, say
 from sandbox.cli.conversation import INTERRUPTED, Conversation
+from sandbox.cli.model import wrong_usage
 from sandbox.text import did_you_mean, one_line
 
 HELP = "/tools lists the tools, /history shows the conversation, /new starts another, /exit ends."
@@ -16,7 +17,7 @@ def chat(conversation: Conversation) -> int:
     at_terminal = sys.stdin.isatty()
     if at_terminal:
         note(HELP)
-    for prompt in _prompts(conversation, _typed() if at_terminal else iter(sys.stdin)):
+    for prompt in _prompts(conversation, _typed() if at_terminal else _piped()):
         code = conversation.turn(prompt)
         if code == WAITING or (code and not at_terminal):
             return code
@@ -39,6 +40,14 @@ def _prompts(conversation: Conversation, lines: Iterator[str]) -> Iterator[str |
             note(f"There is no {line}.{did_you_mean(line, _COMMANDS)} {HELP}")
         else:
             yield line
+
+
+def _piped() -> Iterator[str]:
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        try:
+            yield line.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise wrong_usage(f"Line {number} of the input is not UTF-8 text.") from None
 
 
 def _typed() -> Iterator[str]:

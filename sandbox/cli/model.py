@@ -1,10 +1,12 @@
 """The options that choose a model, and the agent that they describe."""
 
 import json
+import os
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlsplit
 
 import typer
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from sandbox.executor import Executor
 
 Settings = dict[str, Any]
+
+OPENAI = "https://api.openai.com/v1"
 
 
 class ApiChoice(StrEnum):
@@ -73,6 +77,9 @@ def parse_options(pairs: list[str] | None) -> dict[str, Any]:
 
 def settle(given: Settings, stored: Settings, environment: Mapping[str, str]) -> Settings:
     """Flags win over what the run last used, and that wins over the environment."""
+    url: str = given.get("base_url") or ""
+    if url and _origin(url) != _origin(stored.get("base_url", url)):
+        stored = {k: v for k, v in stored.items() if k != "api_key_env"}  # the old endpoint's
     settings = {
         "model": environment.get("OPENAI_MODEL"),
         "base_url": environment.get("OPENAI_BASE_URL"),
@@ -82,12 +89,10 @@ def settle(given: Settings, stored: Settings, environment: Mapping[str, str]) ->
     }
     if not settings["model"]:
         raise wrong_usage("No model is named. Give --model, or set OPENAI_MODEL.")
-    if not settings["base_url"]:
-        if not settings.get("api_key_env", "OPENAI_").startswith("OPENAI_"):
-            raise wrong_usage(
-                "--api-key-env needs --base-url, or that key would be sent to OpenAI."
-            )
-        settings["base_url"] = "https://api.openai.com/v1"
+    settings["base_url"] = settings["base_url"] or OPENAI
+    is_others = not (given.get("api_key_env") or "OPENAI_").startswith("OPENAI_")
+    if is_others and not url and settings["base_url"] == OPENAI:
+        raise wrong_usage("--api-key-env needs --base-url, or that key would be sent to OpenAI.")
     if not settings["base_url"].startswith(("http://", "https://")):
         raise wrong_usage("The base URL must start with http:// or https://.")
     return settings
@@ -115,14 +120,18 @@ def make_agent(
 
 
 def _find_key(settings: Settings, environment: Mapping[str, str]) -> str:
-    from urllib.parse import urlsplit
-
-    name = settings.get("api_key_env")
+    name, url = settings.get("api_key_env"), settings["base_url"]
     if key := environment.get(name or "OPENAI_API_KEY", "").strip():
         if not key.isascii() or not key.isprintable():
             raise ModelError("The API key has a character that no key has. Copy it again.")
+        if not name and not _is_local(url) and _origin(url) != _origin(_home_of_key(environment)):
+            raise wrong_usage(
+                f"OPENAI_API_KEY was not set together with {urlsplit(url).hostname}, so it is not "
+                "sent there. Name that endpoint's key with --api-key-env, even if it is this one. "
+                "A variable in the shell wins over one in .env."
+            )
         return key
-    if not name and urlsplit(settings["base_url"]).hostname in ("localhost", "127.0.0.1", "::1"):
+    if not name and _is_local(url):
         return "unused"
     if name and not (name.isidentifier() and name.isupper()):  # it may be the key itself
         raise ModelError("No API key: --api-key-env takes the name of a variable that is set.")
@@ -130,6 +139,23 @@ def _find_key(settings: Settings, environment: Mapping[str, str]) -> str:
         f"No API key: set {name or 'OPENAI_API_KEY'} in the environment, "
         "or in the .env beside the policy."
     )
+
+
+def _home_of_key(environment: Mapping[str, str]) -> str:
+    """Where OPENAI_API_KEY belongs. A project's `.env` cannot redirect the key of the shell."""
+    source = os.environ if "OPENAI_API_KEY" in os.environ else environment
+    return source.get("OPENAI_BASE_URL") or OPENAI
+
+
+def _origin(url: str) -> tuple[str, str]:
+    try:
+        return urlsplit(url)[:2]
+    except ValueError as error:
+        raise wrong_usage(f"The base URL cannot be read: {error}.") from None
+
+
+def _is_local(url: str) -> bool:
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def wrong_usage(message: str) -> typer.Exit:

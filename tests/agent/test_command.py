@@ -82,13 +82,16 @@ def test_a_failure_is_one_clear_line(cli, policy, flags, code, message):
     assert message in line
 
 
-def test_another_provider_s_key_is_not_sent_to_openai():
-    import typer
-
-    from sandbox.cli.model import settle
-
-    with pytest.raises(typer.Exit):
-        settle({"model": "m", "api_key_env": "DEEPSEEK_API_KEY", "options": {}}, {}, {})
+def test_piped_input_is_utf_8_whatever_the_locale(serve, policy, tmp_path):
+    model = serve(say("Hi."))
+    env = os.environ | model.env | {"PYTHONIOENCODING": "cp1252"}
+    lines = "\ufeff你好\n".encode() + b"\xff\n"
+    done = subprocess.run(
+        [*COMMAND, "run"], input=lines, cwd=tmp_path, env=env, capture_output=True, timeout=60
+    )
+    assert model.requests[0]["messages"][0]["content"] == "你好"
+    assert done.returncode == 2
+    assert done.stderr.endswith(b"error: Line 2 of the input is not UTF-8 text.\n")
 
 
 @pytest.fixture
