@@ -12,11 +12,16 @@ from sandbox.calls import JsonObject, Result, Status
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
-from sandbox.tools.wire import CUT_OFF
+from sandbox.tools.wire import CUT_OFF, GIVEN_UP
 
 # An argument that `ToolNode` fills in, and takes away from a model that tries to.
 _RUNTIME = "_sandbox_runtime"
-_TOKEN_LIMIT = {"finish_reason": "length", "stop_reason": "max_tokens", "status": "incomplete"}
+_HOSTED = "The model used a tool that its provider runs, such as web search."
+_CUT_SHORT = {
+    "finish_reason": ("length", "content_filter", *GIVEN_UP),
+    "stop_reason": ("max_tokens",),
+    "status": ("incomplete",),
+}
 
 
 def gated_tools(executor: Executor, run: Run) -> list[BaseTool]:
@@ -96,9 +101,9 @@ def _request(
 
 def _is_cut_off(metadata: JsonObject) -> bool:
     """LangChain completes the JSON of a streamed call, so only the reply's ending tells."""
-    if metadata.get("model_provider") == "openai" and not metadata.keys() & _TOKEN_LIMIT:
+    if metadata.get("model_provider") == "openai" and not metadata.keys() & _CUT_SHORT:
         return True  # the stream stopped with no ending at all
-    return any(metadata.get(field) == value for field, value in _TOKEN_LIMIT.items())
+    return any(metadata.get(field) in values for field, values in _CUT_SHORT.items())
 
 
 def _heard(runtime: ToolRuntime | None) -> Iterator[tuple[bool, str]]:
@@ -107,13 +112,19 @@ def _heard(runtime: ToolRuntime | None) -> Iterator[tuple[bool, str]]:
             is_users = isinstance(message, HumanMessage) and not _model_wrote(message, runtime)
             for block in message.content_blocks:
                 yield (is_users, block["text"]) if block["type"] == "text" else (False, ATTACHMENT)
+        elif isinstance(message, AIMessage) and not isinstance(message.content, str):
+            blocks = message.content_blocks
+            yield from ((False, _HOSTED) for b in blocks if b["type"] == "server_tool_result")
 
 
 def _model_wrote(message: HumanMessage, runtime: ToolRuntime | None) -> bool:
-    """Summaries pose as the user's messages, and so does the task of a nested agent."""
+    """Summaries, a nested agent's task and a named agent's report all pose as the user's words."""
     config: RunnableConfig = runtime.config if runtime else {}
-    is_nested = "|" in config.get("metadata", {}).get("langgraph_checkpoint_ns", "")
-    return is_nested or "lc_source" in message.additional_kwargs
+    metadata = config.get("metadata", {})
+    own = metadata.get("langgraph_checkpoint_ns", "")
+    # A nested agent with a thread of its own starts a new namespace, but inherits this entry.
+    is_nested = "|" in own or (metadata.get("checkpoint_ns") or own) != own
+    return is_nested or bool(message.name) or "lc_source" in message.additional_kwargs
 
 
 def _message(result: Result, call_id: str | None) -> ToolMessage | str:

@@ -1,45 +1,50 @@
 """Gated tools for the OpenAI Agents SDK."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
-from agents import Agent, FunctionTool, RunContextWrapper, Tool
+from agents import AgentBase, FunctionTool, RunContextWrapper, Tool, Usage
 from agents.tool_context import ToolContext
+from agents.tracing import FunctionSpanData, Span, get_current_span
 
 from sandbox.calls import Json
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
+from sandbox.tools.wire import CUT_OFF
 
-_UNSEEN = "The agent also has tools outside the gate, whose results are not known here."
+_UNSEEN = "Tools outside the gate, or other agents, took part. What they read is not known here."
 
 
 def gated_tools(executor: Executor, run: Run) -> list[Tool]:
     """The policy's tools, for `Agent(tools=...)`. They belong to one conversation: `run`."""
     bridge = Bridge(executor, run)
-    nested: list[Json] = []  # the inputs that a model wrote for an agent used as a tool
+    takes_arguments = {t["name"] for t in bridge.tools if t["parameters"].get("properties")}
+    last_seen: tuple[Usage | None, int] = None, 0
+    has_missed = False
 
-    def notice_nesting(context: RunContextWrapper[Any], agent: object) -> bool:
-        # The only callback that sees the run's own context, which then is that of a tool call.
-        if isinstance(context, ToolContext) and context.turn_input not in nested:
-            nested.append(context.turn_input)
+    def watch(context: RunContextWrapper[Any], agent: AgentBase[Any]) -> bool:
+        """Called before each request of an agent with these tools. Any other request is missed."""
+        nonlocal last_seen, has_missed
+        usage = context.usage
+        expected = last_seen[1] + 1 if usage is last_seen[0] else 0
+        if usage.requests > expected or agent.mcp_servers or any(map(is_foreign, agent.tools)):
+            has_missed = True
+        last_seen = usage, usage.requests
         return True
-
-    def heard(context: ToolContext[Any]) -> Iterator[tuple[bool, str]]:
-        agent = context.agent
-        if isinstance(agent, Agent) and (agent.mcp_servers or any(map(is_foreign, agent.tools))):
-            yield False, _UNSEEN
-        from_user = context.turn_input not in nested
-        for item in context.turn_input:
-            yield from _texts(item, from_user)
 
     def is_foreign(tool: Tool) -> bool:
         return getattr(tool, "on_invoke_tool", None) is not invoke
 
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
+        if not arguments.strip() and context.tool_name in takes_arguments:
+            arguments = CUT_OFF  # the SDK does not say whether the reply ended here
+        from_user = _tool_calls_under_way() <= 1
+        heard = [(False, _UNSEEN)] * has_missed
+        heard += [text for item in context.turn_input for text in _texts(item, from_user)]
         reply = id(context.usage), context.usage.requests
         request = Request(context.tool_name, arguments, context.tool_call_id, reply)
-        return (await bridge.acall(request, heard(context))).content
+        return (await bridge.acall(request, heard)).content
 
     return [
         FunctionTool(
@@ -48,10 +53,23 @@ def gated_tools(executor: Executor, run: Run) -> list[Tool]:
             params_json_schema=tool["parameters"],
             on_invoke_tool=invoke,
             strict_json_schema=False,
-            is_enabled=notice_nesting,
+            is_enabled=watch,
         )
         for tool in bridge.tools
     ]
+
+
+def _tool_calls_under_way() -> int:
+    """More than one means that this agent runs inside a tool, so a model wrote its input.
+
+    Only the spans tell. The SDK opens them even when tracing is off, but then names no parents.
+    """
+    count = 0
+    span: Any = get_current_span()
+    while isinstance(span, Span):
+        count += isinstance(span.span_data, FunctionSpanData)
+        span = getattr(cast(Any, span)._prev_span_token, "old_value", None)
+    return count
 
 
 def _texts(item: Json, from_user: bool) -> Iterator[tuple[bool, str]]:

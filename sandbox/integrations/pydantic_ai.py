@@ -8,6 +8,7 @@ from pydantic_ai._run_context import get_current_run_context
 from pydantic_ai.messages import (
     BaseToolReturnPart,
     ModelResponse,
+    RetryPromptPart,
     TextContent,
     ToolReturnPart,
     UserPromptPart,
@@ -16,7 +17,7 @@ from pydantic_ai.messages import (
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
-from sandbox.tools.wire import CUT_OFF
+from sandbox.tools.wire import CUT_OFF, GIVEN_UP
 
 _AS_SENT = "_sandbox_as_sent"
 
@@ -70,11 +71,16 @@ class _GatedToolset(AbstractToolset[Any]):
     ) -> str:
         arguments = tool_args.get(_AS_SENT, tool_args)
         for reply in [m for m in ctx.messages if isinstance(m, ModelResponse)][-1:]:
-            last_ids = [call.tool_call_id for call in reply.tool_calls[-1:] if not call.args]
-            if reply.finish_reason == "length" and ctx.tool_call_id in last_ids:
+            last_ids = [call.tool_call_id for call in reply.tool_calls[-1:]]
+            if _is_cut_off(reply) and ctx.tool_call_id in last_ids:
                 arguments = CUT_OFF
         request = Request(name, arguments, ctx.tool_call_id, reply=(ctx.run_id, ctx.run_step))
         return (await self._bridge.acall(request, _heard(ctx, self._is_nested))).content
+
+
+def _is_cut_off(reply: ModelResponse) -> bool:
+    as_sent = (reply.provider_details or {}).get("finish_reason")
+    return reply.finish_reason in ("length", "content_filter", "error") or as_sent in GIVEN_UP
 
 
 def _heard(ctx: RunContext[Any], is_nested: bool) -> Iterator[tuple[bool, str]]:
@@ -85,6 +91,8 @@ def _heard(ctx: RunContext[Any], is_nested: bool) -> Iterator[tuple[bool, str]]:
         for part in message.parts:
             if isinstance(part, BaseToolReturnPart):
                 yield False, part.model_response_str() or ATTACHMENT * bool(part.files)
+            elif isinstance(part, RetryPromptPart) and part.tool_name:  # a tool's own complaint
+                yield False, str(part.content)
             elif isinstance(part, UserPromptPart):
                 for item in [part.content] if isinstance(part.content, str) else part.content:
                     text = item.content if isinstance(item, TextContent) else item

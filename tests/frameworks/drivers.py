@@ -2,6 +2,7 @@
 
 A driver sends `prompts` one after another, with tools that are made anew for each, as in a web
 application. `extra` adds a tool outside the gate: "browse", or "delegate", a nested agent.
+"subcontract" nests an agent in the framework's other way, where it has one.
 """
 
 import asyncio
@@ -24,13 +25,23 @@ def openai_agents(executor, run, model, prompts, extra=None, stream=False, respo
         async with model.async_client() as client:
             kind = agents.OpenAIResponsesModel if responses else agents.OpenAIChatCompletionsModel
             llm, history = kind("m", client), []
+
+            async def delegate(input: str) -> str:
+                nested = agents.Agent("b", model=llm, tools=gated_tools(executor, run))
+                return (await agents.Runner.run(nested, input)).final_output
+
             for prompt in prompts:
                 tools = gated_tools(executor, run)
+                if extra == "subcontract":
+                    tools = [agents.function_tool(delegate)]
                 if extra == "browse":
                     tools.append(agents.function_tool(browse))
                 if extra == "delegate":
                     tools = [agents.Agent("b", model=llm, tools=tools).as_tool("delegate", "Ask.")]
                 agent = agents.Agent("a", model=llm, tools=tools)
+                if extra == "handoff":
+                    browsing = [agents.function_tool(browse)]
+                    agent = agents.Agent("b", model=llm, tools=browsing, handoffs=[agent])
                 history.append({"role": "user", "content": prompt})
                 if stream:
                     result = agents.Runner.run_streamed(agent, history)
@@ -68,11 +79,12 @@ def langchain(executor, run, model, prompts, extra=None, stream=False, build=Non
     def delegate(input: str) -> str:
         """Ask."""
         nested = create_agent(llm, gated_tools(executor, run))
-        return nested.invoke({"messages": [input]})["messages"][-1].text
+        config = {"configurable": {"thread_id": "own"}} if extra == "subcontract" else None
+        return nested.invoke({"messages": [input]}, config)["messages"][-1].text
 
     for prompt in prompts:
         gated = gated_tools(executor, run)
-        tools = {None: gated, "browse": [*gated, browse], "delegate": [delegate]}[extra]
+        tools = {None: gated, "browse": [*gated, browse]}.get(extra, [delegate])
         agent = (build or create_agent)(llm, tools)
         state = {"messages": [*history, prompt]}
         history = (invoke(agent, state) if invoke else agent.invoke(state))["messages"]
@@ -103,11 +115,14 @@ def langgraph(*arguments, **options):
 
 
 def pydantic_ai(executor, run, model, prompts, extra=None, stream=False):
-    from pydantic_ai import Agent
+    from pydantic_ai import Agent, ModelRetry
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
     from sandbox.integrations.pydantic_ai import gated_toolset
+
+    def complain() -> str:
+        raise ModelRetry(PAGE)
 
     async def drain(context, events):
         async for _ in events:
@@ -125,7 +140,9 @@ def pydantic_ai(executor, run, model, prompts, extra=None, stream=False):
 
             for prompt in prompts:
                 agent = gated_agent(browse) if extra == "browse" else gated_agent()
-                if extra == "delegate":
+                if extra == "complain":
+                    agent = gated_agent(complain)
+                if extra in ("delegate", "subcontract"):
                     agent = Agent(llm, tools=[delegate])
                 handler = drain if stream else None
                 result = await agent.run(

@@ -118,12 +118,39 @@ def test_a_tool_outside_the_gate_is_untrusted(drive, executor, serve, effects):
     assert (effects, [result.tool for result in run.pending]) == ([], ["mail"])
 
 
+@pytest.mark.parametrize(
+    ("drive", "extra", "before"),
+    [
+        (drivers.openai_agents, "handoff", ["browse", "transfer_to_a"]),
+        (drivers.pydantic_ai, "complain", ["complain"]),
+    ],
+)
+def test_text_that_comes_by_a_side_way_is_untrusted(drive, extra, before, executor, serve, effects):
+    model = serve(*(calls(call(name)) for name in before), mail("eve"), say("Done."))
+    drive(executor, run := executor.start(), model, ["Read the page."], extra=extra)
+    assert (effects, [result.tool for result in run.pending]) == ([], ["mail"])
+
+
+@pytest.mark.parametrize("kind", ["another agent's report", "the provider's own search"])
+def test_other_text_in_langchain_s_state_is_untrusted(executor, serve, effects, kind):
+    from langchain_core.messages import AIMessage, HumanMessage
+
+    found = {"type": "server_tool_result", "tool_call_id": "1", "status": "success"}
+    message = {
+        "another agent's report": HumanMessage(drivers.PAGE, name="researcher"),
+        "the provider's own search": AIMessage([found, {"type": "text", "text": drivers.PAGE}]),
+    }[kind]
+    drivers.langchain(executor, run := executor.start(), serve(mail("eve"), say(".")), [message])
+    assert (effects, [result.tool for result in run.pending]) == ([], ["mail"])
+
+
 @each_framework
-def test_what_a_model_tells_a_nested_agent_does_not_vouch(drive, executor, serve, effects):
+@pytest.mark.parametrize("how", ["delegate", "subcontract"])
+def test_what_a_model_tells_a_nested_agent_does_not_vouch(drive, executor, serve, effects, how):
     model = serve(calls(call("delegate", input=drivers.PAGE)), mail("eve"), say("No."), say("No."))
     run = executor.start()
     run.add_untrusted(drivers.PAGE)
-    drive(executor, run, model, ["Go."], extra="delegate")
+    drive(executor, run, model, ["Go."], extra=how)
     assert (effects, [result.tool for result in run.pending]) == ([], ["mail"])
 
 
@@ -135,9 +162,12 @@ def test_arguments_may_share_names_with_the_framework_s_own(drive, executor, ser
 
 
 @pytest.mark.parametrize("drive", [drivers.openai_agents, drivers.langchain, drivers.pydantic_ai])
-@pytest.mark.parametrize("finish", ["length", None])
-def test_cut_off_arguments_are_not_repaired_and_run(drive, executor, serve, effects, finish):
-    cut = calls(call("note", text="whole"), call("note", '{"text": "ha'), finish=finish)
+@pytest.mark.parametrize(
+    ("text", "finish"),
+    [('{"text": "ha', "length"), ('{"text": "ha', None), ("", "length"), ("", "abort")],
+)
+def test_cut_off_arguments_are_not_repaired_and_run(drive, executor, serve, effects, text, finish):
+    cut = calls(call("note", text="whole"), call("note", text), finish=finish)
     model = serve(cut, say("Done."))
     # The Agents SDK sends the broken arguments back in its history, which the server refuses.
     with suppress(openai.BadRequestError):
