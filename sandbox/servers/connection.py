@@ -1,6 +1,7 @@
 """One session with a server: the SDK's client, on a loop of its own, for callers that block."""
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable
@@ -14,12 +15,25 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from sandbox.calls import JsonObject
 from sandbox.scope import Scope
 from sandbox.servers.link import Link, Quota, ServerFailure
+from sandbox.text import one_line
 
 RECHECK_SECONDS = 60  # not every server says when its tools change
 _MOST_PAGES = 100
 _CLOSING_SECONDS = 6
+_THREAD = "sandbox-server"
 
 T = TypeVar("T")
+
+
+def _as_plain_line(record: logging.LogRecord) -> bool:
+    """The SDK logs a server's words as they came, and by default that goes to the terminal."""
+    if record.threadName == _THREAD:
+        record.msg, record.args, record.exc_info = one_line(record.getMessage()[:500]), (), None
+    return True
+
+
+for _name in ("client", "mcp.client.streamable_http", "mcp.shared.jsonrpc_dispatcher"):
+    logging.getLogger(_name).addFilter(_as_plain_line)
 
 
 class Connection:
@@ -35,7 +49,7 @@ class Connection:
         self._is_closed = False
         self._loop = asyncio.new_event_loop()
         self._settled, self._closing = asyncio.Event(), asyncio.Event()
-        self._thread = threading.Thread(target=self._live, name="sandbox-server", daemon=True)
+        self._thread = threading.Thread(target=self._live, name=_THREAD, daemon=True)
         self._thread.start()
 
     def is_usable(self) -> bool:

@@ -22,7 +22,7 @@ from sandbox.text import one_line, visible
 if TYPE_CHECKING:
     from sandbox.servers.connection import Connection
 
-_HELD = (
+HELD = (
     "This call did not run: the server has changed this tool, which is held back until a person "
     "accepts the change with `sandbox servers accept`. Tell the user."
 )
@@ -66,10 +66,19 @@ class Server:
             if self._connection:
                 self._connection.close()
 
+    def holds(self, tool: str) -> bool:
+        """Whether the tool is held back. An idle server is asked, if a comparison is due."""
+        self._follow_fork()
+        if self._turn.acquire(blocking=False):
+            try:
+                with suppress(ServerFailure):  # the call itself will say so
+                    self._ready(Scope())
+            finally:
+                self._turn.release()
+        return tool in self.held
+
     def call(self, tool: str, arguments: JsonObject, scope: Scope) -> Ending:
-        if self._pid != os.getpid():
-            _inherited.append(self._connection)
-            self._start_afresh()
+        self._follow_fork()
         with ExitStack() as turn:
             if not self._wait_for_turn(scope):
                 return Ending(problem=CANCELLED if scope.cancelled else _BUSY)
@@ -82,7 +91,7 @@ class Server:
                 log.error("The server %s did not start: %s", self.name, failure)
                 return Ending(problem=_NOT_STARTED)
             if tool in self.held:
-                return Ending(problem=_HELD, connections=connection.link.take_connections())
+                return Ending(problem=HELD, connections=connection.link.take_connections())
             if not self._is_local:
                 turn.close()
             return self._exchange(connection, tool, arguments, scope)
@@ -91,6 +100,11 @@ class Server:
         self._is_closed = True
         if self._pid == os.getpid() and self._connection:
             self._connection.close()
+
+    def _follow_fork(self) -> None:
+        if self._pid != os.getpid():
+            _inherited.append(self._connection)
+            self._start_afresh()
 
     def _start_afresh(self) -> None:
         self._connection: Connection | None = None

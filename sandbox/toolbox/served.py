@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sandbox.calls import Isolation, JsonObject, Outcome
-from sandbox.errors import PolicyError
+from sandbox.errors import PolicyError, Refusal
 from sandbox.grants import inside
 from sandbox.isolation.job import Ending
 from sandbox.policy import ToolPolicy
@@ -17,7 +17,7 @@ from sandbox.servers.installation import advice, locate
 from sandbox.servers.link import Link, ServerFailure
 from sandbox.servers.pins import Pins, spelled
 from sandbox.servers.results import read_result
-from sandbox.servers.server import Server, ServerRunner
+from sandbox.servers.server import HELD, Server, ServerRunner
 from sandbox.text import did_you_mean, one_line, size
 from sandbox.toolbox import sources
 from sandbox.toolbox.capacity import Capacity
@@ -37,10 +37,18 @@ log = logging.getLogger("sandbox.servers")
 @dataclass(kw_only=True)
 class ServerOffer(Offer):
     runner: ServerRunner
+    dry: bool
 
     @property
     def is_held(self) -> bool:
         return self.runner.tool in self.runner.server.held
+
+    def validate(self, arguments: JsonObject) -> JsonObject:
+        """Nobody is asked to approve a call that would be held back."""
+        checked = super().validate(arguments)
+        if not self.dry and self.runner.server.holds(self.runner.tool):
+            raise Refusal(HELD)
+        return checked
 
     def reach(self) -> list[str]:
         server = f"the MCP server {self.runner.server.name}"
@@ -100,7 +108,7 @@ class Served:
                 self.pins.add(tool.use, expected[tool.use])
                 expected[tool.use] = self.pins.get(tool.use) or _UNKNOWN
         return {
-            tool.name: self._offer(tool, expected.get(tool.use, _UNKNOWN), capacity)
+            tool.name: self._offer(tool, expected.get(tool.use, _UNKNOWN), capacity, dry)
             for tool in self.tools
         }
 
@@ -124,7 +132,9 @@ class Served:
             log.warning("%s\nSo the arguments of its tools are not checked here.", error)
             return False
 
-    def _offer(self, tool: ToolPolicy, definition: JsonObject, capacity: Capacity) -> Offer:
+    def _offer(
+        self, tool: ToolPolicy, definition: JsonObject, capacity: Capacity, dry: bool
+    ) -> Offer:
         entry = self._entry
         return ServerOffer(
             name=tool.name,
@@ -138,6 +148,7 @@ class Served:
             runner=ServerRunner(self._server, tool.use),
             secrets=self._grantor.secrets,
             capacity=capacity,
+            dry=dry,
         )
 
     def _validator(self, tool: ToolPolicy, definition: JsonObject) -> Validator:

@@ -46,6 +46,16 @@ def test_a_change_between_starts_is_held_back(unruly, change, tmp_path, changed)
     assert run.call("echo", {"x": "unchanged"}).status == "ok"
 
 
+def test_a_held_back_tool_is_denied_and_nobody_is_asked(unruly, change):
+    unruly({"write": "ask"})
+    change(write=POISON)
+    run = unruly({"write": "ask"}).start()
+
+    result = run.call("write", {"x": "file"})
+    assert (result.status, run.pending) == ("denied", [])
+    assert "held back" in result.content
+
+
 def test_an_announced_change_is_held_back_until_it_is_undone(unruly, change):
     run = unruly(TOOLS).start()
     assert run.call("write", {"x": "file"}).status == "ok"

@@ -115,6 +115,18 @@ def test_a_redirect_or_a_compressed_answer_is_refused(remote, site, caplog):
     assert run.call("add", {"a": 1}).status == "ok"
 
 
+def test_what_the_sdk_logs_of_a_server_is_plain_text(remote, site, caplog):
+    run = remote(limits={"timeout": "2s"}).start()
+    run.call("add", {"a": 1})
+    events = "event: \x1b[2Jboo\ndata: 1\n\ndata: not json\n\n"
+    site.instead = Response(events, media_type="text/event-stream")
+    run.call("add", {"a": 1})
+
+    assert "\\x1b[2Jboo" in caplog.text
+    assert "\x1b" not in "".join(caplog.messages)
+    assert "Traceback" not in caplog.text
+
+
 def test_a_lost_session_costs_one_call(remote, site):
     run = remote().start()
     run.call("add", {"a": 1})
