@@ -3,7 +3,7 @@
 import json
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from sandbox.policy.outline import Outline, outline
 from sandbox.text import did_you_mean
 
 MAX_WORK = 20_000_000  # bytes scanned by one expression: about a tenth of a second at worst
+MAX_MAPPED = 3_000  # items for map or filter, which take about as long then
 
 _NAMES = ["args", "context", "within", "host", "domain", "size", "has", "matches", "contains"]
 _NAMES += ["startsWith", "endsWith", "lowerAscii", "exists", "all", "true", "false", "null"]
@@ -53,11 +54,13 @@ class Expression:
     def _too_much_work(self, arguments: JsonObject) -> bool:
         """CEL counts iterations, but not what each one costs, and it cannot be interrupted."""
         parts = self.outline
+        if parts.builds_list and max(_lengths(arguments)) > MAX_MAPPED:
+            return True
         if not (parts.rescans or parts.searches or parts.resolves_many):
             return False
         text = json.dumps(arguments, ensure_ascii=False)
         passes = max(
-            _count_items(arguments) if parts.rescans else 1,
+            sum(_lengths(arguments)) if parts.rescans else 1,
             len(text) // 256 if parts.searches else 1,
             400 if parts.resolves_many else 1,
         )
@@ -128,10 +131,12 @@ def _lower_ascii(text: str) -> str:
     return text.encode().lower().decode()
 
 
-def _count_items(value: Json) -> int:
-    if isinstance(value, dict):
-        value = list(value.values())
-    return len(value) + sum(map(_count_items, value)) if isinstance(value, list) else 0
+def _lengths(value: Json) -> Iterator[int]:
+    """Of every list and mapping."""
+    if isinstance(value, dict | list):
+        yield len(value)
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _lengths(item)
 
 
 def _without_status(message: str) -> str:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 MAX_BYTES = 2_000_000
 MAX_EVENTS = 500_000  # with aliases written out
+MAX_REPEATED = 2_000_000  # characters that aliases stand for
 MAX_DEPTH = 64
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -92,12 +93,14 @@ class Document:
         flat: list[Any] = []
         opened: list[int] = []
         anchors: dict[str, slice] = {}
+        repeated = 0
         for event in stream:
             start = len(flat)
             if isinstance(event, events.AliasEvent):
                 if event.anchor not in anchors:
                     raise self._at(event, f"*{event.anchor} names no anchor. {_QUOTE_IT}")
                 flat += flat[anchors[event.anchor]]
+                repeated += sum(len(getattr(each, "value", "")) for each in flat[start:])
             elif isinstance(event, events.CollectionStartEvent):
                 opened.append(start)
                 flat.append(event)
@@ -106,7 +109,7 @@ class Document:
                 start = start if isinstance(event, events.ScalarEvent) else opened.pop()
                 if flat[start].anchor:
                     anchors[flat[start].anchor] = slice(start, len(flat))
-            if len(flat) > MAX_EVENTS or len(opened) > MAX_DEPTH:
+            if len(flat) > MAX_EVENTS or repeated > MAX_REPEATED or len(opened) > MAX_DEPTH:
                 raise self._at(event, "the file is nested too deeply, or repeats too much.")
         return flat
 

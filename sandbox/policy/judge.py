@@ -72,7 +72,7 @@ class Judge:
 
         traits = self.traits[tool.name]
         guarded = traits.effects and tool.after_untrusted is not Verdict.ALLOW
-        if guarded and (found := doubts(tool, call, memory)):
+        if guarded and (found := doubts(tool, self.facts[tool.name].schema, call, memory)):
             if tool.after_untrusted is Verdict.DENY:
                 return Decision(Verdict.DENY, _AFTER_UNTRUSTED, found, records)
             why = found if verdict is Verdict.ALLOW else why + found

@@ -21,12 +21,15 @@ _LINK = re.compile(
       | \b(?:javascript|vbscript|data|mailto|tel|sms|https?|file):\S
       | (?<=\w)\.(?![{CJK}])[^\W\d_][\w-]
       | (?<![\d.])\d{{1,3}}(?:\.\d{{1,3}}){{3}}
-      | ^[/\\]{{2}}[\w\[]""",
+      | (?<![\w/\\])[/\\]{{2,}}+[\w\[%]""",
     re.VERBOSE | re.IGNORECASE,
 )
+# The target of a Markdown link and an HTML attribute go on past quotes, or even line breaks.
+_TARGET = re.compile(r"""(?<=\][(:])\s*+(<[^<>]*|[^\s)]+) | (?<==)\s*+("[^"]*|'[^']*)""", re.X)
+_FETCHED = re.compile(r"[\0- ]*+(?:https?:|[/\\]{2})", re.IGNORECASE)
 _FILE = re.compile(rf"(?:\.{{0,2}}/)?(?:[\w-]++/)*+[\w.-]+\.(?:{_FILE_ENDINGS})", re.IGNORECASE)
 _WORDS_BEFORE_URL = re.compile(rf"^[{CJK}]+(?=https?://)")
-_ENTITY = re.compile(r"&#[xX]?[0-9A-Fa-f]{1,8};?|&\w{2,32};")
+_ENTITY = re.compile(r"(&#[xX]?)0*([0-9A-Fa-f]{1,8};?)|&\w{2,32};")
 _WIDE_DOT = re.compile(r"(?<=[A-Za-z0-9])。(?=[A-Za-z0-9])")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
@@ -39,6 +42,10 @@ def links(text: str) -> Iterator[str]:
                 link = _WORDS_BEFORE_URL.sub("", run.lstrip("([{'*_").rstrip(".,;:!?')]}*_"))
                 if not _FILE.fullmatch(link):
                     yield link
+    for match in _TARGET.finditer(text):
+        target = re.sub(r"""^["'<]|[\t\r\n]""", "", _as_drawn(match[1] or match[2]))
+        if _FETCHED.match(target):
+            yield target
 
 
 def could_be_file(name: str) -> bool:
@@ -47,12 +54,16 @@ def could_be_file(name: str) -> bool:
 
 
 def _as_drawn(text: str) -> str:
-    text = _ENTITY.sub(lambda match: html.unescape(match[0]), text).replace("\\.", ".")
+    text = _ENTITY.sub(_unescaped, text).replace("\\.", ".")
     if text.isascii():
         return text
     # A character at a time: normalising a long run of combining marks takes quadratic time.
     drawn = {ord(character): _drawn(character) for character in set(_NOT_ASCII.findall(text))}
     return _WIDE_DOT.sub(".", text.translate(drawn))
+
+
+def _unescaped(entity: re.Match[str]) -> str:
+    return html.unescape(entity[1] + entity[2] if entity[1] else entity[0])
 
 
 def _drawn(character: str) -> str:

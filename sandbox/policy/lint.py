@@ -8,6 +8,7 @@ from sandbox.policy.document import Where
 from sandbox.policy.judge import Judge
 from sandbox.policy.model import ToolFacts, ToolPolicy
 from sandbox.policy.traits import RUN_ANYTHING, Traits
+from sandbox.policy.values import declared_fields
 
 _HOST = "host(args.{})"
 # The words that mark an argument, in its name or format, and the helper that parses it.
@@ -48,6 +49,9 @@ def _on_rules(tool: ToolPolicy, facts: ToolFacts) -> Warnings:
         yield tool.where, f"every call to {tool.name} is denied. Add `default: allow` or `ask`."
     for rule in tool.rules:
         parts = rule.condition.outline
+        if parts.matches_part_of_host:
+            advice = 'Use ==, or endsWith(".example.com") with its dot.'
+            yield rule.where, f"this also matches the hosts of strangers. {advice}"
         for name in sorted(parts.arguments):
             schema = facts.schema.get("properties", {}).get(name)
             schema = schema if isinstance(schema, dict) else {}
@@ -76,12 +80,21 @@ def _on_provenance(tool: ToolPolicy, facts: ToolFacts, traits: Traits) -> Warnin
             f"{tool.name} says `effects: false`, but can reach {open_to}. A request can carry "
             "data out, and no one would be asked. List fixed hosts, or use `destinations`.",
         )
-    if traits.overruled_by:
+    if traits.overruled:
+        stay = f"the results of {tool.name} stay {traits.labels['returns']}"
+        yield (*tool.where, "returns"), f"{stay}, because {traits.overruled}"
+    guards = tool.destinations or tool.irreversible or tool.after_untrusted is Verdict.DENY
+    if guards and not traits.effects:
         yield (
-            (*tool.where, "returns"),
-            f"the results of {tool.name} stay untrusted, because {traits.overruled_by} can write "
-            "what it reads. Give the two separate grants.",
+            tool.where,
+            f"{tool.name} has no effects, so `destinations`, `irreversible` and `after_untrusted` "
+            "do nothing. If it does act, say `effects: true`.",
         )
+    for path in tool.destinations:
+        argument, *fields = path.split(".")
+        if (known := declared_fields(facts.schema, argument)) and set(fields) - known - {"*"}:
+            problem = f"the schema of {tool.name} has no field {path!r}. Check its spelling."
+            yield (*tool.where, "destinations"), problem
     if tool.after_untrusted is Verdict.ALLOW and (tool.destinations or tool.irreversible):
         yield (
             (*tool.where, "after_untrusted"),

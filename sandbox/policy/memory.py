@@ -4,12 +4,14 @@ import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
 
 from sandbox.calls import Call, Event, Json, Status
-from sandbox.policy.values import Source, leaves, split, structured
+from sandbox.output import CUT
+from sandbox.policy.echoes import Echoes
+from sandbox.policy.values import Source, between_cuts, leaves, split, structured
 
 if TYPE_CHECKING:
     from sandbox.policy.vouchers import Vouchers
@@ -18,8 +20,6 @@ KEPT_TEXT = 2_000_000  # characters of untrusted text, kept only to say where a 
 
 _DID_NOT_RUN = (Status.INVALID, Status.DENIED, Status.PENDING, Status.REJECTED)
 _SUBJECTS = ("path", "file_path", "file", "filename", "url")
-_LETTERS = re.compile(r"[^\W_]+")
-_HOST = re.compile(r"(?:@|://)([^\s/:?#@]+)")
 
 
 class Memory:
@@ -39,7 +39,7 @@ class Memory:
         self._read_events = read_events
         self._position = 0
         self._calls = 0
-        self._written: dict[str, int] = {}  # each word of the model's own, and its first position
+        self._echoes = Echoes()
         self._untrusted: deque[tuple[str, str]] = deque()
         self._untrusted_size = 0
 
@@ -71,7 +71,8 @@ class Memory:
         return any(self._user.sources(value))
 
     def result_vouches(self, value: str) -> bool:
-        return any(not self._is_echo(value, source) for source in self._results.sources(value))
+        sources = self._results.sources(value)
+        return any(not self._echoes.is_echo(value, source) for source in sources)
 
     def seen_in(self, value: str) -> list[str]:
         """The untrusted sources that hold `value`."""
@@ -95,33 +96,25 @@ class Memory:
             # The log lacks what the model wrote here, so any later result could be its echo.
             self._trusts_results = False
             return
-        asked_with: set[str] = set()
-        for value in leaves(call.arguments, with_keys=True):
-            words = _words(value)
-            asked_with |= words
-            if not (self.user_vouches(value) or self.result_vouches(value)):
-                self._written.update(dict.fromkeys(words.difference(self._written), event.position))
-        source = Source(event.position, frozenset(asked_with))
-        if returns == "trusted":
-            for value in leaves(structured(event.value)):
-                self._results.add_field(value, source)
-                self._results.add_prose(value, source)
-        elif isinstance(returns, list):
-            for value in leaves(split(structured(event.value), returns)[0]):
-                self._results.add_field(value, source)
+        source = self._echoes.add_call(event.position, call.arguments, self._anything_vouches)
+        with suppress(RecursionError):  # what is nested that deeply vouches for nothing
+            if returns == "trusted":
+                self._add_trusted(event, source)
+            elif isinstance(returns, list):
+                for value in leaves(split(structured(event.value), returns)[0]):
+                    self._results.add_field(value, source)
 
-    def _is_echo(self, value: str, source: Source) -> bool:
-        """Whether a tool could have put `value`, or its host, together from the model's words."""
+    def _add_trusted(self, event: Event, source: Source) -> None:
+        result = structured(event.value)
+        if isinstance(result, str) and result != event.text:  # the text goes on to say it was cut
+            result += CUT
+        for value in leaves(result):
+            self._results.add_field(value, source)
+            for piece in between_cuts(value):
+                self._results.add_prose(piece, source)
 
-        def written(word: str) -> bool:
-            return self._written.get(word, source.position + 1) <= source.position
-
-        if all(word in source.asked_with or written(word) for word in _words(value)):
-            return True
-        return any(
-            all(word in source.asked_with and written(word) for word in _words(host))
-            for host in _HOST.findall(value)
-        )
+    def _anything_vouches(self, value: str) -> bool:
+        return self.user_vouches(value) or self.result_vouches(value)
 
     def _add_untrusted(self, source: str, text: str) -> None:
         self.first_untrusted = self.first_untrusted or source
@@ -144,7 +137,3 @@ def _new_vouchers() -> "Vouchers":
     from sandbox.policy.vouchers import Vouchers  # slow to import, and many runs never need it
 
     return Vouchers()
-
-
-def _words(text: str) -> set[str]:
-    return set(_LETTERS.findall(unquote(text).casefold()))

@@ -20,17 +20,19 @@ class Outline:
     guarded: set[str] = field(default_factory=set)  # arguments inside has(...)
     matched_as_text: set[str] = field(default_factory=set)
     patterns: list[str] = field(default_factory=list)  # each with its quotes
+    matches_part_of_host: bool = False  # as endsWith("example.com") does in notexample.com
     reads_all: bool = False  # uses `args` as a whole
-    # The three ways in which work can grow faster than the arguments:
+    # The ways in which work can grow faster than the arguments:
     rescans: bool = False  # a loop looks at the arguments again on every turn
     searches: bool = False  # looks for one argument inside another
     resolves_many: bool = False  # a loop calls within()
+    builds_list: bool = False  # map and filter copy their result on every turn
 
 
 def outline(text: str) -> Outline:
     """`text` has compiled, so its brackets and quotes are balanced."""
     words = [match[0] for match in _WORD.finditer(text) if not match[0].startswith("//")]
-    words += [""] * 6
+    words = _without_lower_ascii(words) + [""] * 6
     # A rule must never miss an argument because a quote was misread here.
     found = Outline(reads_all=text.count("args") != words.count("args"))
     callers: list[str] = []  # the word before each open bracket
@@ -41,7 +43,9 @@ def outline(text: str) -> Outline:
         if word == "(":
             callers.append(before)
         elif word == ")":
-            callers.pop()
+            if callers.pop() in ("host", "domain") and after[1] in _TEXT_MATCHES[:3]:
+                whole_labels = after[1] == "endsWith" and not re.match(r"""["']\w""", after[3])
+                found.matches_part_of_host |= not whole_labels
         elif word == "args" and before == ".":
             found.reads_all = True
         elif word == "args":
@@ -52,6 +56,16 @@ def outline(text: str) -> Outline:
         elif after[:1] == ["("]:
             _note_call(found, word, after[1:], in_loop)
     return found
+
+
+def _without_lower_ascii(words: list[str]) -> list[str]:
+    """So that `args.url.lowerAscii().contains(...)` reads as the text match that it is."""
+    kept: list[str] = []
+    for word in words:
+        kept.append(word)
+        if kept[-4:] == [".", "lowerAscii", "(", ")"]:
+            del kept[-4:]
+    return kept
 
 
 def _note_argument(found: Outline, after: list[str], guarded: bool, loops: dict[str, str]) -> None:
@@ -77,6 +91,8 @@ def _note_call(found: Outline, name: str, inside: list[str], in_loop: bool) -> N
         if not is_literal:  # a pattern that the model chose could take minutes
             raise ValueError('matches() needs a fixed pattern, as in args.name.matches("^a+$").')
         found.patterns.append(inside[0])
-    found.searches |= name == "contains" and not is_literal
+    from_context = inside[:2] == ["context", "."] and inside[3] == ")"
+    found.searches |= name == "contains" and not (is_literal or from_context)
+    found.builds_list |= name in ("map", "filter")
     found.rescans |= in_loop and name in _LOOPS
     found.resolves_many |= in_loop and name == "within"

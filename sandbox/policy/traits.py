@@ -14,9 +14,11 @@ _BUILT_IN = {
     "read_file": (False, True),
     "list_files": (False, True),
     "write_file": (True, False),
+    "edit_file": (True, False),
     "delete_file": (True, False),
 }
 RUN_ANYTHING = ("run_python", "run_command")
+_COMPUTE_ANYTHING = ("calculator", *RUN_ANYTHING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +26,7 @@ class Traits:
     effects: bool
     # Stored with each call, so that a later policy cannot make an old result trusted.
     labels: JsonObject
-    overruled_by: str | None  # a tool that can write what this one reads, which voids `returns`
+    overruled: str | None  # why `returns` is ignored
 
 
 def derive_traits(
@@ -38,10 +40,13 @@ def derive_traits(
     for name, (effects, reads) in abilities.items():
         tool = tools[name]
         derived = "untrusted" if reads else "neutral"
-        overruled_by = None
-        if reads and tool.returns not in (None, "untrusted"):
-            overruled_by = _find_writer(name, facts[name], writers)
-        returns = derived if overruled_by or tool.returns is None else tool.returns
+        overruled = None
+        if tool.returns not in (None, "untrusted"):
+            if tool.returns != "neutral" and facts[name].builtin in _COMPUTE_ANYTHING:
+                overruled = "the model can make it return anything. Remove `returns`."
+            elif reads and (writer := _find_writer(name, facts[name], writers)):
+                overruled = f"{writer} can write what it reads. Give the two separate grants."
+        returns = derived if overruled or tool.returns is None else tool.returns
         labels: JsonObject = {"returns": returns}
         # What the policy says of a tool's results does not cover its errors or other fields.
         labels["otherwise"] = "untrusted" if returns == "untrusted" else derived
@@ -49,7 +54,7 @@ def derive_traits(
             labels["private"] = True
         if tool.sensitive:
             labels["redacted"] = True
-        traits[name] = Traits(effects, labels, overruled_by)
+        traits[name] = Traits(effects, labels, overruled)
     return traits
 
 

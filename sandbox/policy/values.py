@@ -1,10 +1,12 @@
 """Walks JSON values: all their leaves, or those in named fields."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sandbox.calls import Json
+from sandbox.calls import Json, JsonObject
+from sandbox.output import CUT
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,21 @@ def split(value: Json, fields: Sequence[str]) -> tuple[list[Json], list[Json]]:
     return named, rest
 
 
+def declared_fields(schema: JsonObject, argument: str) -> set[str]:
+    """The keys that a tool's schema names inside one argument."""
+    found: set[str] = set()
+    parts = [schema.get("properties", {}).get(argument), *map(schema.get, ("$defs", "definitions"))]
+    while parts:
+        part = parts.pop()
+        if isinstance(part, dict):
+            if isinstance(fields := part.get("properties"), dict):
+                found.update(fields)
+            parts += part.values()
+        elif isinstance(part, list):
+            parts += part
+    return found
+
+
 def structured(result: Json) -> Json:
     """Many tools return their records as JSON text."""
     if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
@@ -56,3 +73,16 @@ def structured(result: Json) -> Json:
         except (ValueError, RecursionError):
             pass
     return result
+
+
+def between_cuts(text: str) -> list[str]:
+    """The pieces of a cut text, less the word at each cut: bob@example.co may have been .com."""
+    pieces = text.split(CUT)
+    for index in range(1, len(pieces)):
+        pieces[index - 1] = _without_first_word(pieces[index - 1][::-1])[::-1]
+        pieces[index] = _without_first_word(pieces[index])
+    return pieces
+
+
+def _without_first_word(text: str) -> str:
+    return re.sub(r'\A[^\s"]+', "", text)

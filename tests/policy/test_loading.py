@@ -149,6 +149,11 @@ def test_anchors_share_settings(write_policy):
     assert (shared.default, shared.secrets) == (Verdict.ALLOW, ("K",))
 
 
+def test_aliases_cannot_repeat_a_long_text(write_policy):
+    with pytest.raises(PolicyError, match="repeats too much"):
+        load_policy(write_policy(f"a: &a {'x' * 10_000}\nb: [{'*a, ' * 300}]"))
+
+
 def test_aliases_cannot_blow_up(write_policy):
     levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]" for n in range(1, 7)]
     with pytest.raises(PolicyError, match="repeats too much"):

@@ -104,6 +104,7 @@ def test_a_rule_can_always_ask(decider):
             {"a": [1] * 10, "b": "x" * 100_000},
             {"a": [1] * 2000, "b": "x" * 100_000},
         ),
+        ("args.a.filter(x, x > 0) == []", {"a": [1] * 999}, {"a": [1] * 9000}),
         ("args.a.contains(args.b)", {"a": "x", "b": "y"}, {"a": "x" * 99_000, "b": "y"}),
         ("args.a.exists(p, !within(p, '.'))", {"a": ["a/b"] * 99}, {"a": ["a/" * 99] * 400}),
     ],
@@ -113,6 +114,11 @@ def test_work_that_grows_faster_than_the_arguments_is_bounded(decider, condition
     assert decide(**small).verdict is ALLOW
     assert decide(**large).verdict is DENY
     assert "too large" in decide(**large).why[0]
+
+
+def test_a_long_text_may_be_searched_for_a_value_of_the_context(decider):
+    decide = decider(with_rules("ask: args.a.contains(context.word)"))
+    assert decide({"word": "y"}, a="x" * 400_000).verdict is ALLOW
 
 
 def test_linear_work_is_not_refused(decider):
