@@ -11,13 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from sandbox.errors import AuditError
+from sandbox.errors import SandboxError
 from sandbox.executor import Executor
 from sandbox.server import api
 from sandbox.server.console import health, history, inbox, session
 from sandbox.server.desk import Desk
 from sandbox.server.guard import Guard, is_api
-from sandbox.server.problems import Problem, json_response
+from sandbox.server.problems import Problem, as_problem, json_response
 from sandbox.server.tokens import Tokens
 from sandbox.store import Store
 from sandbox.tools.arguments import field_name
@@ -42,7 +42,7 @@ def create_app(
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(
-            (Problem, HTTPException, RequestValidationError, AuditError), _refuse
+            (Problem, HTTPException, RequestValidationError, SandboxError), _refuse
         ),
     )
     tokens = Tokens(store)
@@ -78,7 +78,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         error = Problem(error.status_code, f"{error.detail}.")
     elif isinstance(error, RequestValidationError):
         error = _invalid(error)
-    return _response(request, error if isinstance(error, Problem) else Problem(500, str(error)))
+    return _response(request, as_problem(error))
 
 
 def _invalid(error: RequestValidationError) -> Problem:

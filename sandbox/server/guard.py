@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import logging
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -12,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sandbox.errors import StoreError
-from sandbox.server.problems import Problem
+from sandbox.server.problems import Problem, as_problem
 from sandbox.server.slots import Slots
 from sandbox.server.tokens import Role, Token, Tokens
 from sandbox.text import size
@@ -34,8 +33,6 @@ _HEADERS = [
     (b"cross-origin-resource-policy", b"same-origin"),
 ]
 _PRIVATE_HEADERS = [*_HEADERS, (b"cache-control", b"no-store")]
-
-log = logging.getLogger("sandbox.server")
 
 
 class Guard:
@@ -76,12 +73,8 @@ class Guard:
             with self._slots[token.role if token else None]:
                 body = await _read(request, MAX_BODY if token else MAX_ANONYMOUS_BODY)
                 await self._app(scope, _replay(body, receive), send_with_headers)
-        except Problem as problem:
-            await self._refuse(request, problem)(scope, receive, send_with_headers)
-        except StoreError as error:
-            log.error("%s", error)
-            down = Problem(503, "The store cannot be used. The server's output says why.")
-            await self._refuse(request, down)(scope, receive, send_with_headers)
+        except (Problem, StoreError) as error:
+            await self._refuse(request, as_problem(error))(scope, receive, send_with_headers)
         except ClientDisconnect:
             pass
 

@@ -1,7 +1,9 @@
 import asyncio
 import json
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import jsonschema_rs
 import pytest
@@ -171,6 +173,17 @@ def test_overload_is_refused_and_approvers_still_get_in(shop):
     assert slow.result()["status"] == "ok"
     assert shop.ledger() == ["1 'slow'"]
     assert server.call(run, "pay", amount=3)["status"] == "ok"
+
+
+@pytest.mark.parametrize("table", ["contexts", "records"])  # in a route, and in the token's check
+def test_a_failing_store_asks_for_a_retry(shop, table):
+    server = shop.serve("--isolation", "process")
+    with closing(sqlite3.connect(shop.store, isolation_level=None)) as database:
+        database.execute(f"ALTER TABLE {table} RENAME TO away")
+        response = server.api("POST", "/v1/runs", {"context": {"a": 1}})
+        assert response.status_code == 503 and shop.store not in response.text
+        database.execute(f"ALTER TABLE away RENAME TO {table}")
+    assert server.api("POST", "/v1/runs", {"context": {"a": 1}}).status_code == 201
 
 
 def test_a_run_that_is_dropped_from_memory_keeps_its_budget(make_executor, monkeypatch):

@@ -15,6 +15,14 @@ OFFLINE = [
     "--disable-sync",
 ]
 MARKUP = '</textarea></pre>"><img src=x id=live><script>document.title="ran"</script>{{7*7}}'
+# Counts the forms that would be sent, and stays on the page.
+COUNT_ANSWERS = """() => {
+  window.sent = 0;
+  addEventListener("submit", (event) => {
+    sent += !event.defaultPrevented;
+    event.preventDefault();
+  });
+}"""
 
 expect.set_options(timeout=20_000)
 
@@ -157,17 +165,17 @@ def test_repeated_held_and_stray_keys_approve_nothing_further(page, server):
     page.wait_for_url(f"**/{second['id']}*")
     page.clock.run_for(1000)
     ready(page, second)
+    page.evaluate(COUNT_ANSWERS)
     page.keyboard.down("a")  # still held
     page.keyboard.up("a")
     page.keyboard.type("wa")  # meant for another window
-    page.reload()
     for _ in range(8):
-        page.keyboard.press("a")
         page.clock.run_for(300)
-    assert [request["id"] for request in server.inbox()] == [second["id"]]
+        page.keyboard.press("a")
+    assert page.evaluate("sent") == 0
     page.clock.run_for(1000)
     page.keyboard.press("a")
-    page.wait_for_selector("#idle")
+    assert page.evaluate("sent") == 1
 
 
 def test_text_from_a_model_stays_text_and_fits_a_phone(page, server):

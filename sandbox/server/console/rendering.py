@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 from urllib.parse import parse_qsl
 
@@ -19,6 +20,7 @@ from sandbox.text import one_line, size, visible
 MAX_FIELDS = 1_000
 
 _UNUSUAL = re.compile(r"[^\n\t -~]")
+_DIFF_LINES = {"+": "added", "-": "removed", "@": "hunk"}
 _JSON_TYPES = {str: "text", bool: "boolean", int: "number", float: "number", list: "list"}
 
 
@@ -58,6 +60,15 @@ def _marked(text: str) -> Markup:
     return Markup(_UNUSUAL.sub(mark, escape(text)))  # nosec B704
 
 
+def _stretches(diff: str) -> list[tuple[str, str]]:
+    """Lines of one kind stay together: a browser stalls on an element for each of a million."""
+    lines = diff.removesuffix("\n").split("\n")
+    heading = 2 if diff.startswith("--- ") else 0
+    found = [("file", "\n".join(lines[:heading]))] if heading else []
+    groups = groupby(lines[heading:], lambda line: _DIFF_LINES.get(line[:1], ""))
+    return found + [(kind, "\n".join(group)) for kind, group in groups]
+
+
 def _brief(value: Json, width: int = 120) -> str:
     if isinstance(value, dict):
         parts = (f"{name[:width]}: {_brief(v, width)}" for name, v in list(value.items())[:12])
@@ -90,6 +101,7 @@ _templates = Environment(
 )
 _templates.filters.update(
     marked=_marked,
+    stretches=_stretches,
     brief=_brief,
     json=as_json,
     duration=_duration,
