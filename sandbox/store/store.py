@@ -156,15 +156,15 @@ def _database(location: str) -> Database:
             raise StoreError(
                 "A PostgreSQL store needs its driver: pip install 'toolcall-sandbox[postgres]'"
             ) from error
-        return Postgres(location, keys or _state_folder())
+        return Postgres(location, keys or state_folder())
     if "://" in location or location == ":memory:":
         raise StoreError("A store is the path of a SQLite file, or a postgresql:// URL.")
     from sandbox.store.sqlite import Sqlite
 
-    return Sqlite(Path(location) if location else _state_folder() / "store.db", keys)
+    return Sqlite(Path(location) if location else state_folder() / "store.db", keys)
 
 
-def _state_folder() -> Path:
+def state_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_state_path("toolcall-sandbox", appauthor=False).resolve()
