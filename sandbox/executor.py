@@ -114,7 +114,11 @@ class Executor:
         if not isinstance(prompt, str):
             raise TypeError(f"The prompt must be text, not {type(prompt).__name__}.")
         known = _checked(context)
-        body = {"context": self._recorder.scrubbed(known), "policy": self.policy.digest}
+        body = {
+            "context": self._recorder.scrubbed(known),
+            "policy": self.policy.digest,
+            "policy_path": str(self.policy.path),
+        }
         run_id = runs.begin(self.store, body, self._recorder.scrub(prompt))
         return Run(self._services, run_id, known)
 
