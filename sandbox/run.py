@@ -1,12 +1,14 @@
 """One conversation, with its budget and what it has read."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 from sandbox.calls import Json, JsonObject, Result, ToolCall
+from sandbox.errors import Refusal
+from sandbox.gate import tracing
 from sandbox.gate.attempt import Attempt, RunState, keyed_id, new_id
 from sandbox.gate.batch import Batches
 from sandbox.gate.recorder import Recorder
@@ -45,7 +47,11 @@ class Transcript:
         runs.append_transcript(self._services.store, self._run_id, scrubbed)
 
     def load(self) -> list[Json]:
-        return runs.load_transcript(self._services.store.database.read, self._run_id)
+        return [item for _, item in self.since(0)]
+
+    def since(self, number: int) -> list[tuple[int, Json]]:
+        """The items of later appends. Each comes with the number of its append, from 1."""
+        return runs.load_transcript(self._services.store.database.read, self._run_id, number)
 
 
 class Run:
@@ -96,6 +102,16 @@ class Run:
         """Run a waiting call if it has been approved. Otherwise, say how it stands."""
         return self._proceed(call_id, Scope())
 
+    def deny(self, call: ToolCall, reason: str) -> Result:
+        """Log a call that the caller itself will not run. `reason` is for the model."""
+        return self._withhold(
+            call, partial(self._services.recorder.refuse, refusal=Refusal(reason))
+        )
+
+    def hold(self, call: ToolCall) -> Result:
+        """Log a call that does not run because an earlier one of its turn waits for approval."""
+        return self._withhold(call, self._services.recorder.hold)
+
     async def acall(self, name: str, arguments: object = None, *, key: str | None = None) -> Result:
         return (await self.aresults([ToolCall(str(name), arguments)], key=key))[0]
 
@@ -135,6 +151,14 @@ class Run:
         body = {"text": self._services.recorder.scrub(text)}
         with self._store.write() as writer:
             writer.append(kind, self.id, body)
+
+    def _withhold(self, call: ToolCall, record: Callable[[Attempt], Result]) -> Result:
+        [attempt] = self._attempts([call], None, Scope())
+        span, result = tracing.start(attempt, self._services.recorder), None
+        try:
+            return (result := record(attempt))
+        finally:
+            span.end(result)
 
     def _results(self, sent: Sequence[ToolCall], key: str | None, scope: Scope) -> list[Result]:
         return self._services.batches.results(self._attempts(sent, key, scope)) if sent else []

@@ -1,18 +1,15 @@
 """Gets one result for each call of a step, and holds the model to its `tool_choice`."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 
-from sandbox import withhold
 from sandbox.agent.waiting import Waiting
 from sandbox.calls import JsonObject, Result, Status, ToolCall
-from sandbox.errors import ApprovalError
-from sandbox.executor import Executor
 from sandbox.gate.attempt import keyed_id
 from sandbox.run import Run
-from sandbox.store.calls import latest
-from sandbox.store.records import ENDED, HELD
+from sandbox.store import Store
+from sandbox.store.calls import drop_request, latest, withdraw
+from sandbox.store.records import ENDED, HELD, RUNNING
 
 _DROPPED = "This call did not run: the user interrupted."
 _UNSURE = "The user interrupted. This call may or may not have taken effect."
@@ -30,24 +27,27 @@ async def answer(
 
 
 def drop(
-    executor: Executor, run: Run, calls: list[ToolCall], step: JsonObject
+    store: Store, run: Run, calls: list[ToolCall], step: JsonObject
 ) -> list[tuple[ToolCall, Result]]:
     """Say how each call stands, and start none."""
-    for request in run.pending:
-        with suppress(ApprovalError):  # it has just been answered
-            executor.approvals.reject(request.id, "The user interrupted.")
-            run.proceed(request.id)
+    ids = (keyed_id(run.id, step["key"], position) for position in range(len(calls)))
+    return _with_the_rest(run, calls, step, (_give_up(store, call_id) for call_id in ids))
 
-    def standing(position: int) -> Result:
-        call_id = keyed_id(run.id, step["key"], position)
-        last = latest(executor.store.database.read, call_id)
-        if last is None or last.status == HELD:
-            return Result(call_id, Status.REJECTED, content=_DROPPED)
-        if last.status in ENDED:
+
+def _give_up(store: Store, call_id: str) -> Result:
+    """An approval goes too, or the model could still use it by asking again."""
+    with store.write(durable=True) as writer:
+        last = latest(writer.sql, call_id)
+        if last is not None and last.kind == "join":
+            last = latest(writer.sql, last.body["request"])
+        if last is not None and last.status in ENDED:
+            drop_request(writer.sql, last.call_id)  # a rejection, which has now reached its run
             return last.result()
-        return Result(call_id, Status.UNKNOWN, content=_UNSURE)
-
-    return _with_the_rest(run, calls, step, map(standing, range(len(calls))))
+        if last is not None and last.status == RUNNING:
+            return Result(last.call_id, Status.UNKNOWN, content=_UNSURE)
+        if last is not None and last.status != HELD:
+            withdraw(writer, last, {"content": _DROPPED})
+    return Result(call_id, Status.REJECTED, content=_DROPPED)
 
 
 def _with_the_rest(
@@ -57,7 +57,7 @@ def _with_the_rest(
     if step["choice"] == "none":
         reason = "This call did not run: no tools may be used now. Answer in words."
     return [
-        (call, next(of_chosen) if _is_chosen(call, step) else withhold.deny(run, call, reason))
+        (call, next(of_chosen) if _is_chosen(call, step) else run.deny(call, reason))
         for call in calls
     ]
 

@@ -7,7 +7,7 @@ from sandbox.agent.deltas import StreamedMessage
 from sandbox.agent.tidy import sendable, tidy_call, without_nulls
 from sandbox.agent.values import Ending, Step, Tokens, Unusable
 from sandbox.calls import Json, JsonObject
-from sandbox.tools.wire import GIVEN_UP, responses_schemas
+from sandbox.tools.wire import GIVEN_UP, bare_reason, responses_schemas
 
 _ENDINGS = {
     "length": Ending.CUT_OFF,
@@ -90,7 +90,7 @@ class Chat(Exchange):
     def read(body: JsonObject, used_ids: set[str]) -> Step:
         choice = (body.get("choices") or [{}])[0]
         message = without_nulls(choice.get("message") or {})
-        if (reason := choice.get("finish_reason")) in GIVEN_UP:
+        if (reason := bare_reason(choice.get("finish_reason"))) in GIVEN_UP:
             raise Unusable(f"the server gave the reply up ({reason})")
         ending = _ENDINGS.get(reason, Ending.DONE)
         items = message.pop("tool_calls", [])

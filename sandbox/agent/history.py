@@ -8,6 +8,7 @@ The transcript is a list of entries, each written whole before anything acts on 
 """
 
 import secrets
+from collections.abc import Iterator
 
 from sandbox.agent.tidy import sendable
 from sandbox.agent.values import Step, Tokens
@@ -20,7 +21,10 @@ from sandbox.tools.wire import tool_message
 class History:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.entries = self._load()
+        self.entries: list[JsonObject] = []
+        self._read_up_to = 0
+        for number, entry in self._next_entries():
+            self._keep(number, entry)
 
     @property
     def api(self) -> str:
@@ -82,16 +86,19 @@ class History:
         entry = {"kind": kind, "position": position, "key": key, "items": items, **facts}
         self.run.transcript.append([entry])
         # Of two processes that carry on one run, only the first to write may act on what it wrote.
-        if self._load()[position]["key"] != key:
+        number, first = next(self._next_entries())
+        if first["key"] != key:
             raise RunError(f"Run {self.run.id} is being carried on elsewhere, so this copy stops.")
-        self.entries.append(entry)
+        self._keep(number, entry)
 
-    def _load(self) -> list[JsonObject]:
-        entries: list[JsonObject] = []
-        for entry in self.run.transcript.load():
-            if entry.get("position") == len(entries):
-                entries.append(entry)
-        return entries
+    def _next_entries(self) -> Iterator[tuple[int, JsonObject]]:
+        """Passes over what lost a race for its position, and what is not history."""
+        stored = self.run.transcript.since(self._read_up_to)
+        return (pair for pair in stored if pair[1].get("position") == len(self.entries))
+
+    def _keep(self, number: int, entry: JsonObject) -> None:
+        self._read_up_to = number
+        self.entries.append(entry)
 
 
 def _steps(entries: list[JsonObject]) -> list[JsonObject]:

@@ -96,7 +96,8 @@ class Agent:
         """Give up the calls at which the run stopped, so that it can take a new prompt."""
         history = self._open(run, None, None)
         if calls := history.open_calls:
-            history.add_answers(answering.drop(self._executor, history.run, calls, history.last))
+            store = self._executor.store
+            history.add_answers(answering.drop(store, history.run, calls, history.last))
 
     def _open(self, run: Run | str, prompt: str | None, context: Context) -> History:
         history = History(self._executor.resume(run, context) if isinstance(run, str) else run)
@@ -123,10 +124,10 @@ class Agent:
                 if not history.open_calls:
                     continue
                 ending = Ending.PENDING
-            elif steps and steps[-1]["last"]:
+            elif steps and steps[-1]["last"] and steps[-1]["ending"] == Ending.DONE:
                 ending = Ending.STEP_LIMIT
-            elif history.last["kind"] == "step":
-                ending = Ending(history.last["ending"])
+            elif steps and (steps[-1]["last"] or steps[-1] is history.last):
+                ending = Ending(steps[-1]["ending"])
             else:
                 await self._ask_model(history, waiting)
                 continue

@@ -47,7 +47,8 @@ async def fetch(
         else:
             await _read_sync(create, request, reader, waiting)
     except httpx2.RequestError as error:
-        raise Unusable(f"the stream broke ({type(error).__name__})") from error
+        if not reader.has_end_mark:
+            raise Unusable(f"the stream broke ({type(error).__name__})") from error
     return reader.body(), reader.whole is None
 
 
@@ -57,10 +58,11 @@ class _Reader:
         self._on_text = on_text
         self._error: JsonObject | None = None
         self.whole: bytes | None = None
+        self.has_end_mark = False
 
     def take(self, data: str) -> None:
         if data.startswith("[DONE]"):
-            self._exchange.finished = True
+            self.has_end_mark = True
         elif data:
             with reading():
                 event = json.loads(data)
@@ -74,7 +76,7 @@ class _Reader:
     def body(self) -> Json:
         if self.whole is not None:
             return json.loads(self.whole)
-        if not self._error and not self._exchange.finished:
+        if not (self._error or self.has_end_mark or self._exchange.finished):
             raise Unusable("the stream ended before the reply did")
         return self._error or self._exchange.collected()
 

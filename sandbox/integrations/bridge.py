@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from sandbox import withhold
 from sandbox.calls import JsonObject, Result, Status, ToolCall
 from sandbox.executor import Executor
 from sandbox.integrations.ordering import Batch, Turn
@@ -58,7 +57,7 @@ class Bridge:
             for future, timeout in turn.waits():
                 wait([future], timeout)
             if turn.held:
-                return self._ended(turn, withhold.hold(self.run, request.call))
+                return self._ended(turn, self.run.hold(request.call))
             return self._ended(turn, *self.run.results([request.call], key=request.key))
 
     async def acall(self, request: Request, texts: Iterable[tuple[bool, str]]) -> Result:
@@ -67,8 +66,7 @@ class Bridge:
             for future, timeout in turn.waits():
                 await asyncio.wait([asyncio.wrap_future(future)], timeout=timeout)
             if turn.held:
-                held = await asyncio.to_thread(withhold.hold, self.run, request.call)
-                return self._ended(turn, held)
+                return self._ended(turn, await asyncio.to_thread(self.run.hold, request.call))
             return self._ended(turn, *await self.run.aresults([request.call], key=request.key))
 
     def _hear(self, texts: Iterable[tuple[bool, str]]) -> None:

@@ -12,16 +12,12 @@ from sandbox.calls import JsonObject, Result, Status
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
-from sandbox.tools.wire import CUT_OFF, GIVEN_UP
+from sandbox.tools.wire import CUT_OFF, is_cut_short
 
 # An argument that `ToolNode` fills in, and takes away from a model that tries to.
 _RUNTIME = "_sandbox_runtime"
 _HOSTED = "The model used a tool that its provider runs, such as web search."
-_CUT_SHORT = {
-    "finish_reason": ("length", "content_filter", *GIVEN_UP),
-    "stop_reason": ("max_tokens",),
-    "status": ("incomplete",),
-}
+_ENDINGS = ("finish_reason", "stop_reason", "status")
 
 
 def gated_tools(executor: Executor, run: Run) -> list[BaseTool]:
@@ -101,9 +97,10 @@ def _request(
 
 def _is_cut_off(metadata: JsonObject) -> bool:
     """LangChain completes the JSON of a streamed call, so only the reply's ending tells."""
-    if metadata.get("model_provider") == "openai" and not metadata.keys() & _CUT_SHORT:
+    finish, stop, status = map(metadata.get, _ENDINGS)
+    if metadata.get("model_provider") == "openai" and not metadata.keys() & _ENDINGS:
         return True  # the stream stopped with no ending at all
-    return any(metadata.get(field) in values for field, values in _CUT_SHORT.items())
+    return is_cut_short(finish) or stop == "max_tokens" or status == "incomplete"
 
 
 def _heard(runtime: ToolRuntime | None) -> Iterator[tuple[bool, str]]:

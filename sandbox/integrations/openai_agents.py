@@ -1,6 +1,7 @@
 """Gated tools for the OpenAI Agents SDK."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from agents import AgentBase, FunctionTool, RunContextWrapper, Tool, Usage
@@ -14,6 +15,15 @@ from sandbox.run import Run
 from sandbox.tools.wire import CUT_OFF
 
 _UNSEEN = "Tools outside the gate, or other agents, took part. What they read is not known here."
+
+
+@dataclass(frozen=True)
+class _Reply:
+    """The SDK gives replies no id. Each `Runner.run` counts them in a `Usage` of its own."""
+
+    address: int
+    number: int
+    usage: Usage = field(compare=False)  # kept alive, or a later run could get its address
 
 
 def gated_tools(executor: Executor, run: Run) -> list[Tool]:
@@ -42,7 +52,7 @@ def gated_tools(executor: Executor, run: Run) -> list[Tool]:
         from_user = _tool_calls_under_way() <= 1
         heard = [(False, _UNSEEN)] * has_missed
         heard += [text for item in context.turn_input for text in _texts(item, from_user)]
-        reply = id(context.usage), context.usage.requests
+        reply = _Reply(id(context.usage), context.usage.requests, context.usage)
         request = Request(context.tool_name, arguments, context.tool_call_id, reply)
         return (await bridge.acall(request, heard)).content
 

@@ -17,7 +17,7 @@ from pydantic_ai.messages import (
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
-from sandbox.tools.wire import CUT_OFF, GIVEN_UP
+from sandbox.tools.wire import CUT_OFF, is_cut_short
 
 _AS_SENT = "_sandbox_as_sent"
 
@@ -80,7 +80,7 @@ class _GatedToolset(AbstractToolset[Any]):
 
 def _is_cut_off(reply: ModelResponse) -> bool:
     as_sent = (reply.provider_details or {}).get("finish_reason")
-    return reply.finish_reason in ("length", "content_filter", "error") or as_sent in GIVEN_UP
+    return is_cut_short(reply.finish_reason) or is_cut_short(as_sent)
 
 
 def _heard(ctx: RunContext[Any], is_nested: bool) -> Iterator[tuple[bool, str]]:

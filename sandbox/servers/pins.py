@@ -8,13 +8,12 @@ from pathlib import Path
 
 from sandbox.calls import JsonObject
 from sandbox.errors import StoreError
+from sandbox.store import state_folder
 from sandbox.store.keys import staged
 
 
 def default_folder() -> Path:
-    import platformdirs
-
-    return platformdirs.user_state_path("toolcall-sandbox", appauthor=False).resolve() / "pins"
+    return state_folder() / "pins"
 
 
 def spelled(definition: JsonObject) -> str:

@@ -16,7 +16,7 @@ from sandbox.servers.installation import Installation
 from sandbox.servers.link import Link
 
 PROCESSES = 16  # unless the policy says otherwise: most servers start a program now and then
-NO_SDK = "MCP needs its SDK: pip install 'toolcall-sandbox[mcp]'"
+NO_SDK = 'MCP needs its SDK. In the clone: pip install ".[mcp]"'
 
 _PORTS = {"http": 80, "https": 443}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")

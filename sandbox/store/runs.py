@@ -87,6 +87,8 @@ def append_transcript(store: Store, run_id: str, items: list[Json]) -> None:
         writer.sql("INSERT INTO transcripts VALUES (?, ?, ?)", (run_id, (last or 0) + 1, text))
 
 
-def load_transcript(sql: Sql, run_id: str) -> list[Json]:
-    rows = sql("SELECT items FROM transcripts WHERE run_id = ? ORDER BY position", (run_id,))
-    return [item for (text,) in rows for item in json.loads(text)]
+def load_transcript(sql: Sql, run_id: str, after: int) -> list[tuple[int, Json]]:
+    """Each item that came after the append numbered `after`, with the number of its own."""
+    later = "SELECT position, items FROM transcripts WHERE run_id = ? AND position > ?"
+    rows = sql(f"{later} ORDER BY position", (run_id, after))
+    return [(number, item) for number, text in rows for item in json.loads(text)]

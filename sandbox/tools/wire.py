@@ -10,7 +10,10 @@ from sandbox.calls import JsonObject, Result, ToolCall
 
 CUT_OFF = "{"  # stands for arguments that a reply ended in, so that the gate refuses them
 # The values of `finish_reason` with which a server gives a reply up, though the model has not.
-GIVEN_UP = ("abort", "aborted", "error", "insufficient_system_resource", "repetition")
+GIVEN_UP = (
+    *("abort", "aborted", "error", "function_call_filter"),
+    *("insufficient_system_resource", "repetition"),
+)
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
 
@@ -46,6 +49,15 @@ def responses_schemas(schemas: Iterable[JsonObject]) -> list[JsonObject]:
     """Turn tool schemas from the Chat Completions form into that of the Responses API."""
     # Strict mode would make the model send every optional argument.
     return [{"type": "function", "strict": False, **schema["function"]} for schema in schemas]
+
+
+def bare_reason(finish_reason: object) -> str:
+    """Gemini adds the cause, as in "content_filter: RECITATION"."""
+    return str(finish_reason or "").partition(":")[0]
+
+
+def is_cut_short(finish_reason: object) -> bool:
+    return bare_reason(finish_reason) in ("length", "content_filter", *GIVEN_UP)
 
 
 def _read(item: object) -> ToolCall | None:

@@ -5,7 +5,9 @@ import pytest
 
 from sandbox import Agent
 from sandbox.agent import Listener, Tokens
+from sandbox.agent.history import History
 from sandbox.errors import RunError
+from sandbox.store import runs
 from sandbox.tools.wire import responses_schemas
 from tests.agent.server import answers, call, calls, say
 
@@ -255,3 +257,80 @@ def test_cancelling_arun_while_the_model_thinks_loses_nothing(
             return await agent.aresume(run.id)
 
     assert (asyncio.run(main()).text, effects()) == ("Done.", ["nothing"])
+
+
+def test_a_dropped_call_loses_its_approval(talk, executor, effects):
+    agent, model = talk(calls(call("send")), calls(call("send")))
+    reply = agent.run("Go.")
+    executor.approvals.approve(reply.pending[0].id)
+    agent.drop_calls(reply.run_id)
+    assert executor.resume(reply.run_id).pending == []
+    assert (agent.resume(reply.run_id, "Never mind.").status, effects()) == ("pending", [])
+    assert "did not run" in answers(model.requests[1])[0]
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_dropped_call_stands_as_the_request_that_it_joined(talk, executor, effects, has_run):
+    agent, model = talk(calls(call("send")), say("Fine."))
+    run = agent.start("Go.")
+    request, unrelated = run.call("send"), run.call("send", {"text": "the application's"})
+    agent.resume(run)
+    if has_run:
+        executor.approvals.approve(request.id)
+        run.proceed(request.id)
+    agent.drop_calls(run)
+    agent.resume(run, "Never mind.")
+    assert ("sent nothing" if has_run else "did not run") in answers(model.requests[1])[0]
+    assert (effects(), run.pending) == (["sent nothing"] * has_run, [unrelated])
+
+
+def test_a_step_reads_back_only_what_is_new(talk, monkeypatch):
+    read, load = [], runs.load_transcript
+
+    def counting(*arguments):
+        read.extend(rows := load(*arguments))
+        return rows
+
+    monkeypatch.setattr(runs, "load_transcript", counting)
+    agent, _ = talk(*(calls(call("note")) for _ in range(15)), say("Done."))
+    assert len(agent.run("Go.").messages) == 32
+    assert len(read) <= 2 * 32
+
+
+def test_a_copy_that_is_overtaken_right_after_its_write_stops_at_the_next(talk):
+    agent, _ = talk()
+    run = agent.start("Go.")
+    slow, append = History(run), run.transcript.append
+
+    def overtaken(items):
+        del run.transcript.append
+        append(items)
+        History(run).add_user("the other's")
+
+    run.transcript.append = overtaken
+    slow.add_user("first")
+    with pytest.raises(RunError, match="elsewhere"):
+        slow.add_user("second")
+    assert [item["content"] for item in History(run).messages] == ["Go.", "first", "the other's"]
+
+
+@pytest.mark.parametrize(
+    ("finish", "status"), [("length", "cut_off"), ("content_filter", "refused")]
+)
+def test_a_final_answer_that_fails_is_not_passed_off_as_the_step_limit(talk, mode, finish, status):
+    agent, _ = talk(calls(call("note")), say("So f", finish), max_steps=1, **mode)
+    assert agent.run("Go.").status == status
+
+
+def test_a_call_that_breaks_tool_choice_is_a_span_too(talk, monkeypatch):
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr("sandbox.gate.tracing._tracer", lambda _: provider.get_tracer("sandbox"))
+    agent, _ = talk(calls(call("note")), say("Fine."), tool_choice="none")
+    agent.run("Go.")
+    (span,) = exporter.get_finished_spans()
+    assert (span.name, span.attributes["sandbox.status"]) == ("execute_tool note", "denied")

@@ -280,3 +280,18 @@ def test_the_token_limit_is_reported(talk, mode):
 def test_a_server_may_answer_in_one_piece_when_asked_for_a_stream(talk):
     agent, _ = talk(Raw(forms.Chat.body(say("Hello."))), stream=True)
     assert agent.run("Go.").text == "Hello."
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_gemini_adds_the_cause_to_its_finish_reason(talk, effects, stream):
+    malformed = calls(call("note", ""), finish="function_call_filter: MALFORMED_FUNCTION_CALL")
+    filtered = calls(call("note"), text="Hal", finish="content_filter: PROHIBITED_CONTENT")
+    agent, _ = talk(malformed, filtered, stream=stream)
+    assert (agent.run("Go.").status, effects()) == ("refused", [])
+
+
+@pytest.mark.parametrize("client_kind", ["client", "async_client"])
+def test_a_hang_up_after_the_end_mark_loses_no_reply(serve, executor, client_kind):
+    model = serve(deltas({"content": "Hello."}, hang_up=True))
+    client = getattr(model, client_kind)(max_retries=0)
+    assert Agent(executor, client, "m", stream=True).run("Go.").text == "Hello."

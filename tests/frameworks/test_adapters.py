@@ -1,3 +1,5 @@
+import asyncio
+import gc
 import threading
 import time
 from contextlib import suppress
@@ -164,7 +166,10 @@ def test_arguments_may_share_names_with_the_framework_s_own(drive, executor, ser
 @pytest.mark.parametrize("drive", [drivers.openai_agents, drivers.langchain, drivers.pydantic_ai])
 @pytest.mark.parametrize(
     ("text", "finish"),
-    [('{"text": "ha', "length"), ('{"text": "ha', None), ("", "length"), ("", "abort")],
+    [
+        *(('{"text": "ha', finish) for finish in ("length", None, "content_filter: RECITATION")),
+        *(("", finish) for finish in ("length", "abort")),
+    ],
 )
 def test_cut_off_arguments_are_not_repaired_and_run(drive, executor, serve, effects, text, finish):
     cut = calls(call("note", text="whole"), call("note", text), finish=finish)
@@ -224,3 +229,24 @@ def test_a_langchain_tool_also_works_outside_a_graph(executor):
     calculator = gated_tools(executor, executor.start())[0]
     assert calculator.invoke({"expression": "6*7"}) == "42"
     assert "_sandbox_runtime" in calculator.invoke({"expression": "1", "_sandbox_runtime": "x"})
+
+
+def test_a_pending_call_holds_nothing_in_later_turns_on_the_same_tools(executor, serve, effects):
+    import agents
+
+    from sandbox.integrations.openai_agents import gated_tools
+
+    turns = [name for _ in range(15) for name in ("send", "note", "note", "note")]
+    model = serve(*(reply for name in turns for reply in (calls(call(name)), say("."))))
+
+    async def main():
+        agents.set_tracing_disabled(True)
+        async with model.async_client() as client:
+            llm = agents.OpenAIChatCompletionsModel("m", client)
+            agent = agents.Agent("a", model=llm, tools=gated_tools(executor, executor.start()))
+            for _ in turns:
+                await agents.Runner.run(agent, "Go.")
+                gc.collect(1)  # later turns then reuse this one's addresses
+
+    asyncio.run(main())
+    assert len(effects) == turns.count("note")
