@@ -135,6 +135,9 @@ def replay(
     file: FileArgument = None,
     policy: PolicyOption = DEFAULT_POLICY,
     run: Annotated[str | None, typer.Option(help="Only this run.")] = None,
+    every_run: Annotated[
+        bool, typer.Option("--all", help="Also the runs of policies in other folders.")
+    ] = False,
     store: StoreOption = None,
     isolation: IsolationOption = None,
     as_json: JsonOption = False,
@@ -147,7 +150,7 @@ def replay(
 
     with _toolbox(file or policy, isolation) as toolbox, open_store(store, create=False) as log:
         again = Replay(toolbox.judge, partial(_validate, toolbox), log.database.read)
-        for change in again.changes(run):
+        for change in again.changes(run, every_run=every_run):
             if as_json:
                 say_json(asdict(change))
                 continue
@@ -155,6 +158,9 @@ def replay(
             for line in (change.shown_arguments(), *change.why):
                 say(f"  {one_line(line)}")
     note(f"{again.changed} of {_count(again.compared, 'decision')} would differ.")
+    if again.other_runs:
+        others = _count(again.other_runs, "run")
+        note(f"Left out {others} started under a policy in another folder. --all takes every run.")
     if again.skipped:
         note(f"Not compared, since the log lacks their arguments: {again.skipped}.")
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 
 from sandbox.calls import Call, Event, JsonObject, Status
 from sandbox.errors import InvalidArguments
@@ -33,15 +34,23 @@ class Change:
 
 class Replay:
     def __init__(self, judge: Judge, validate: Validate, sql: Sql) -> None:
-        self.compared = self.changed = self.skipped = 0
+        self.compared = self.changed = self.skipped = self.other_runs = 0
         self._judge = judge
         self._validate = validate
         self._sql = sql
 
-    def changes(self, run_id: str | None) -> Iterator[Change]:
-        every_run = self._records("kind = 'run'")
-        for opening in [runs.opening(self._sql, run_id)] if run_id else every_run:
+    def changes(self, run_id: str | None, *, every_run: bool) -> Iterator[Change]:
+        for opening in [runs.opening(self._sql, run_id)] if run_id else self._openings(every_run):
             yield from self._changes_in(opening)
+
+    def _openings(self, every_run: bool) -> Iterator[Record]:
+        """The default store is shared by all of a user's projects."""
+        folder = self._judge.policy.path.parent.resolve()
+        for opening in self._records("kind = 'run'"):
+            if every_run or Path(opening.body["policy_path"]).parent.resolve() == folder:
+                yield opening
+            else:
+                self.other_runs += 1
 
     def _records(self, condition: str, *parameters: str) -> Iterator[Record]:
         return chain.from_iterable(pages(self._sql, condition, *parameters))

@@ -136,5 +136,31 @@ def test_replay_lists_the_decisions_that_would_differ(policy, cli):
     ]
 
 
+def test_replay_leaves_out_the_runs_of_other_projects(cli, tmp_path):
+    def write(name, tools):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"version: 1\ntools: {tools}")
+        return path
+
+    def replay(*options):
+        done = cli("policy", "replay", "ours/new.yaml", "--json", *options)
+        return [json.loads(line)["run"] for line in done.stdout.splitlines()], done.stderr
+
+    write("ours/new.yaml", "{calculator: ask}")
+    (tmp_path / "link").symlink_to("ours")
+    runs = []
+    for name in ("link/policy.yaml", "theirs/policy.yaml"):
+        with Executor(write(name, "{calculator: allow}")) as executor:
+            run = executor.start()
+            run.call("calculator", {"expression": "1"})
+            runs.append(run.id)
+    changed, notes = replay()
+    assert changed == runs[:1]
+    assert "Left out 1 run started under a policy in another folder. --all" in notes
+    assert replay("--all") == (runs, "2 of 2 decisions would differ.\n")
+    assert replay("--run", runs[1])[0] == runs[1:]
+
+
 def test_the_schema_is_printed(cli):
     assert "tools" in json.loads(cli("policy", "schema").stdout)["properties"]
