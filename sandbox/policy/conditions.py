@@ -3,6 +3,7 @@
 import json
 import operator
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ MAX_MAPPED = 3_000  # items for map or filter, which take about as long then
 
 _NAMES = ["args", "context", "within", "host", "domain", "size", "has", "matches", "contains"]
 _NAMES += ["startsWith", "endsWith", "lowerAscii", "exists", "all", "true", "false", "null"]
+_FROM_PYTHON = {"len": "size(x)", "any": "list.exists(x, ...)", "None": "null"}
 
 
 class Unjudgeable(Exception):
@@ -146,13 +148,20 @@ def _without_status(message: str) -> str:
 def _compile_error(text: str, message: str) -> str:
     problem = re.sub(r"^ERROR: <input>:\S+ | \(in container.*", "", _without_status(message))
     problem = problem.partition("\n")[0]
-    if unknown := re.search(r"undeclared reference to '(\w+)", problem):
+    code = re.sub(r""" "[^"]*" | '[^']*' """, "", text, flags=re.VERBOSE)
+    if odd := re.search(r"[^\0-~]", code):
+        hint = f" It has a {unicodedata.name(odd[0], 'sign')}. Use plain quotes and spaces."
+    elif habit := re.search(rf"(?<!args\.)\b({'|'.join(_FROM_PYTHON)})\b", code):
+        hint = f" For {habit[1]}, write {_FROM_PYTHON[habit[1]]}."
+    elif "escape sequence" in problem:
+        hint = ' Write a pattern as raw text: r"\\d+".'
+    elif unknown := re.search(r"undeclared reference to '(\w+)", problem):
         hint = did_you_mean(unknown[1], _NAMES) or (
             f' An argument is written args.{unknown[1]}, and text "{unknown[1]}".'
         )
-    elif re.search(r"\b(and|or|not)\b", text):
+    elif re.search(r"\b(and|or|not)\b", code):
         hint = " Write &&, || and ! for and, or and not."
-    elif re.search(r"(?<![=!<>])=(?!=)", text):
+    elif re.search(r"(?<![=!<>])=(?!=)", code):
         hint = " Write == to compare."
     else:
         hint = " Check its brackets, quotes and types."

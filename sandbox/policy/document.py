@@ -25,6 +25,8 @@ MAX_DEPTH = 64
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_PLAIN_BACKSLASH = "Inside single quotes a backslash is plain text."
 _QUOTE_IT = "If this is a condition or other text, put it in single quotes."
 
 
@@ -86,6 +88,12 @@ class Document:
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1
             problem = f"this is not valid YAML: {error.problem}. {_advice(error, content)}"
+        except (ValueError, OverflowError):  # the library lets these through, with no position
+            line = _line_of(content, max(content.find(b"\\U"), 0))
+            problem = f"an escape stands for no character. {_PLAIN_BACKSLASH}"
+        except AssertionError:
+            line = _line_of(content, max(content.find(b"%YAML"), 0))
+            problem = "there is no such version of YAML. Remove this line."
         raise PolicyError(f"{self._name}:{line}: {problem}")
 
     def _expand(self, stream: Iterable[Any]) -> list[Any]:
@@ -96,6 +104,8 @@ class Document:
         repeated = 0
         for event in stream:
             start = len(flat)
+            if _NOT_TEXT.search(getattr(event, "value", "")):
+                event.value = self._joined(event)
             if isinstance(event, events.AliasEvent):
                 if event.anchor not in anchors:
                     raise self._at(event, f"*{event.anchor} names no anchor. {_QUOTE_IT}")
@@ -112,6 +122,13 @@ class Document:
             if len(flat) > MAX_EVENTS or repeated > MAX_REPEATED or len(opened) > MAX_DEPTH:
                 raise self._at(event, "the file is nested too deeply, or repeats too much.")
         return flat
+
+    def _joined(self, event: Any) -> str:
+        """JSON writers spell an emoji as two escapes. Half of a pair, or a NUL, is no text."""
+        text: str = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        if _NOT_TEXT.search(text):
+            raise self._at(event, f"an escape stands for no character. {_PLAIN_BACKSLASH}")
+        return text
 
     def _build(self, event: Any, stream: Iterator[Any], where: Where) -> Json:
         if event.ctag is not None:
@@ -169,7 +186,9 @@ def _advice(error: MarkedYAMLError, content: bytes) -> str:
         return f"Line {_line_of(content, at)} has a no-break space. Use a plain one."
     if "'\\t'" in error.problem:
         return "Use spaces, not tabs."
+    if "'`'" in error.problem:
+        return "If this is a Markdown fence, remove it."
     if "double-quoted" in (error.context or ""):
-        return "Inside single quotes a backslash is plain text."
+        return _PLAIN_BACKSLASH
     start = f" from line {error.context_mark.line + 1} on" if error.context_mark else ""
     return f"Check the indentation, brackets and quotes{start}. {_QUOTE_IT}"

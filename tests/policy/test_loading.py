@@ -61,6 +61,12 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     assert (mail.description, mail.rules[0].record.line) == ("发送邮件", 20)
 
 
+def test_a_file_written_as_json_keeps_its_emoji(tmp_path):
+    path = tmp_path / "policy.yaml"
+    path.write_text(json.dumps({"version": 1, "tools": {"t": {"description": "Ships 📦"}}}))
+    assert load_policy(path).tools["t"].description == "Ships 📦"
+
+
 def test_another_encoding_is_named(tmp_path):
     path = tmp_path / "policy.yaml"
     path.write_text("version: 1\n# café au lait\n", encoding="cp1252")
@@ -107,6 +113,20 @@ MISTAKES = [
     (rule("deny: args.a and args.b"), 5, "Write &&"),
     (rule("deny: arg.a > 1"), 5, "Did you mean 'args'"),
     (rule("deny: amount > 1"), 5, "args.amount"),
+    (rule("deny: len(args.a) > 1"), 5, "write size(x)"),
+    (rule("deny: args.a.any(x, x)"), 5, "write list.exists"),
+    (rule("deny: args.a == None"), 5, "write null"),
+    (rule("deny: args.a == “b”"), 5, "LEFT DOUBLE QUOTATION MARK"),
+    (rule("deny: args.a\u00a0> 1"), 5, "NO-BREAK SPACE"),
+    (rule('deny: args.a = "thé and len"'), 5, "Write =="),
+    (rule(r'deny: args.a.matches("\d")'), 5, r'r"\d+"'),
+    (rule(r'deny: "\ud800"'), 5, "no character"),
+    (r'"\ud800": 1', 2, "no character"),
+    (r'workdir: "data\01"', 2, "no character"),
+    (r'workdir: "\U00110000"', 2, "no character"),
+    (r'workdir: "\U99999999"', 2, "no character"),
+    ("...\n%YAML 1.3\n---", 3, "no such version"),
+    ("```", 2, "Markdown fence"),
     (rule("deny: size(args.a)"), 5, "neither true nor false"),
     (rule("deny: args.a.matches('(')"), 5, "RE2"),
     (rule("deny: args.a.matches(args.b)"), 5, "fixed pattern"),
