@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from sandbox.calls import Verdict
+from sandbox.calls import JsonObject, Verdict
+from sandbox.policy.conditions import Expression
 from sandbox.policy.document import Where
 from sandbox.policy.judge import Judge
 from sandbox.policy.model import ToolFacts, ToolPolicy
@@ -17,6 +18,7 @@ _PARSED_BY = {
     "domain(args.{})": "to cc bcc email address recipient sender participant",
     "within(args.{}, FOLDER)": "path file filename filepath folder dir directory cwd",
 }
+_BARE_HOST = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|[0-9a-f]*(?::[0-9a-f]*){2,}")
 
 Warnings = Iterator[tuple[Where, str]]
 
@@ -48,20 +50,54 @@ def _on_rules(tool: ToolPolicy, facts: ToolFacts) -> Warnings:
     if {tool.default, *(rule.record.verdict for rule in tool.rules)} == {Verdict.DENY}:
         yield tool.where, f"every call to {tool.name} is denied. Add `default: allow` or `ask`."
     for rule in tool.rules:
+        if rule.record.verdict is tool.default is Verdict.ALLOW:
+            advice = "To allow only these calls, say `default: ask` or `deny`."
+            yield rule.where, f"this rule changes nothing, as the default is allow. {advice}"
         parts = rule.condition.outline
         if parts.matches_part_of_host:
             advice = 'Use ==, or endsWith(".example.com") with its dot.'
             yield rule.where, f"this also matches the hosts of strangers. {advice}"
+        for host in parts.hosts:
+            if not _BARE_HOST.fullmatch(str(host)):
+                advice = "Write it in lower-case ASCII, with no scheme, port, '@' or '*'."
+                yield rule.where, f"a host is never {host!r}. {advice}"
         for name in sorted(parts.arguments):
-            schema = facts.schema.get("properties", {}).get(name)
-            schema = schema if isinstance(schema, dict) else {}
-            if name in parts.matched_as_text and (helper := _helper(name, schema)):
-                advice = f"Use {helper.format(name)}, which parses it."
-                yield rule.where, f"matching args.{name} as text is easy to get round. {advice}"
-            certain = name in facts.schema.get("required", ()) or "default" in schema
-            if not certain and name not in parts.guarded and not parts.reads_all:
-                advice = f"Start the condition with `has(args.{name}) &&`."
-                yield rule.where, f"a call that leaves out {name!r} may be denied. {advice}"
+            problems = _on_argument(name, rule.condition, facts.schema)
+            yield from ((rule.where, problem) for problem in problems)
+
+
+def _on_argument(name: str, condition: Expression, tool_schema: JsonObject) -> Iterator[str]:
+    parts = condition.outline
+    schema = tool_schema.get("properties", {}).get(name)
+    schema = schema if isinstance(schema, dict) else {}
+    if name in parts.matched_as_text and (helper := _helper(name, schema)):
+        advice = f"Use {helper.format(name)}, which parses it."
+        yield f"matching args.{name} as text is easy to get round. {advice}"
+    certain = name in tool_schema.get("required", ()) or "default" in schema
+    if not certain and name not in parts.guarded and not parts.reads_all:
+        advice = f"Start the condition with `has(args.{name}) &&`."
+        yield f"a call that leaves out {name!r} may be denied. {advice}"
+    if schema.get("default", "") is None and name in parts.not_null - _null_checked(condition):
+        advice = f"Start the condition with `args.{name} != null &&`."
+        yield f"{name!r} is null when it is left out, and has() is still true. {advice}"
+    forms = [form for form in schema.get("anyOf", [schema]) if isinstance(form, dict)]
+    if name in parts.parsed and any(form.get("type") == "array" for form in forms):
+        advice = f"Use args.{name}.all(x, ...) or args.{name}.exists(x, ...)."
+        yield f"a helper takes one value, so a list in {name!r} is denied. {advice}"
+    for argument, value in parts.compared:
+        if argument == name and not any(_admits(form, value) for form in forms):
+            yield f"args.{name} is never {value!r}. Check its type and spelling in the schema."
+
+
+def _null_checked(condition: Expression) -> set[str]:
+    return set(re.findall(r"args\.(\w+)\s*[=!]=\s*null", condition.text))
+
+
+def _admits(schema: JsonObject, value: str | int) -> bool:
+    fitting = {"string"} if isinstance(value, str) else {"integer", "number"}
+    declared = schema.get("type", fitting)
+    types = {declared} if isinstance(declared, str) else set(declared)
+    return bool(types & fitting) and value in schema.get("enum", [value])
 
 
 def _helper(name: str, schema: dict[str, object]) -> str | None:

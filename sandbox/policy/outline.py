@@ -12,6 +12,9 @@ _WORD = re.compile(
 )
 _LOOPS = ("all", "exists", "exists_one", "map", "filter")
 _TEXT_MATCHES = ("startsWith", "endsWith", "contains", "matches")
+_PARSERS = ("host", "domain", "within")
+_EQUALS = (["=", "="], ["!", "="])
+_PLAIN_VALUE = re.compile(r""" "[^"\\]*" | '[^'\\]*' | [0-9]{1,18} """, re.VERBOSE)
 
 
 @dataclass(slots=True)
@@ -19,6 +22,10 @@ class Outline:
     arguments: set[str] = field(default_factory=set)
     guarded: set[str] = field(default_factory=set)  # arguments inside has(...)
     matched_as_text: set[str] = field(default_factory=set)
+    parsed: set[str] = field(default_factory=set)  # given whole to a helper
+    not_null: set[str] = field(default_factory=set)  # used otherwise than with ==, != or in
+    compared: list[tuple[str, str | int]] = field(default_factory=list)  # argument, fixed value
+    hosts: list[str | int] = field(default_factory=list)  # compared with host() or domain()
     patterns: list[str] = field(default_factory=list)  # each with its quotes
     matches_part_of_host: bool = False  # as endsWith("example.com") does in notexample.com
     reads_all: bool = False  # uses `args` as a whole
@@ -43,14 +50,15 @@ def outline(text: str) -> Outline:
         if word == "(":
             callers.append(before)
         elif word == ")":
-            if callers.pop() in ("host", "domain") and after[1] in _TEXT_MATCHES[:3]:
-                whole_labels = after[1] == "endsWith" and not re.match(r"""["']\w""", after[3])
-                found.matches_part_of_host |= not whole_labels
+            if callers.pop() in ("host", "domain"):
+                _note_host(found, words, index + 1)
         elif word == "args" and before == ".":
             found.reads_all = True
         elif word == "args":
             found.rescans |= in_loop
             _note_argument(found, after, callers[-1:] == ["has"], items_of)
+            if after[0] == "." and after[1] in found.arguments:
+                _note_use(found, words, index)
         elif word in items_of and before != "." and after[1] in _TEXT_MATCHES:
             found.matched_as_text.add(items_of[word])
         elif after[:1] == ["("]:
@@ -83,6 +91,39 @@ def _note_argument(found: Outline, after: list[str], guarded: bool, loops: dict[
         found.matched_as_text.add(name)
     elif rest[0] == "." and rest[1] in _LOOPS:
         loops[rest[-1]] = name
+
+
+def _note_use(found: Outline, words: list[str], index: int) -> None:
+    """Of the `args.name` at `index`."""
+    name, before, after = words[index + 2], [words[index - 2], words[index - 1]], index + 3
+    if before[0] in _PARSERS and words[after] in (")", ","):
+        found.parsed.add(name)
+    if not (before in _EQUALS or words[after : after + 2] in _EQUALS or words[after] == "in"):
+        found.not_null.add(name)
+    if before[1] != "+":
+        found.compared += [(name, value) for value in _compared_with(words, after)]
+
+
+def _note_host(found: Outline, words: list[str], after: int) -> None:
+    found.hosts += _compared_with(words, after)
+    method = words[after + 1]
+    if method in _TEXT_MATCHES[:3]:
+        whole_labels = method == "endsWith" and not re.match(r"""["']\w""", words[after + 3])
+        found.matches_part_of_host |= not whole_labels
+
+
+def _compared_with(words: list[str], index: int) -> list[str | int]:
+    """The values in an `== "a"`, `!= 1` or `in ["a", "b"]` that starts at `index`."""
+    values: list[str | int] = []
+    if words[index : index + 2] in (*_EQUALS, ["in", "["]):
+        for at in range(index + 2, len(words), 2):
+            word, following = words[at : at + 2]
+            if not _PLAIN_VALUE.fullmatch(word) or following not in ("", *",])&|?"):
+                break
+            values.append(int(word) if word.isdigit() else word[1:-1])
+            if (words[index], following) != ("in", ","):
+                break
+    return values
 
 
 def _note_call(found: Outline, name: str, inside: list[str], in_loop: bool) -> None:
