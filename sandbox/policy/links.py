@@ -25,7 +25,11 @@ _LINK = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 # The target of a Markdown link and an HTML attribute go on past quotes, or even line breaks.
-_TARGET = re.compile(r"""(?<=\][(:])\s*+(<[^<>]*|[^\s)]+) | (?<==)\s*+("[^"]*|'[^']*)""", re.X)
+_TARGET = re.compile(
+    r"""(?<=\][(:]) \s*+ (<[^<>]* | (?:\([^\s()]*\)|[^\s)])++)
+      | (?<==) \s*+ ("[^"]*|'[^']*)""",
+    re.VERBOSE,
+)
 _FETCHED = re.compile(r"[\0- ]*+(?:https?:|[/\\]{2})", re.IGNORECASE)
 _FILE = re.compile(rf"(?:\.{{0,2}}/)?(?:[\w-]++/)*+[\w.-]+\.(?:{_FILE_ENDINGS})", re.IGNORECASE)
 _WORDS_BEFORE_URL = re.compile(rf"^[{CJK}]+(?=https?://)")
@@ -39,7 +43,7 @@ def links(text: str) -> Iterator[str]:
     for spelling in dict.fromkeys((text, _as_drawn(text))):
         for run in _RUN.findall(spelling.replace("](", " ")):
             if not run.isalnum() and _LINK.search(run):
-                link = _WORDS_BEFORE_URL.sub("", run.lstrip("([{'*_").rstrip(".,;:!?')]}*_"))
+                link = _WORDS_BEFORE_URL.sub("", _without_punctuation(run))
                 if not _FILE.fullmatch(link):
                     yield link
     for match in _TARGET.finditer(text):
@@ -51,6 +55,13 @@ def links(text: str) -> Iterator[str]:
 def could_be_file(name: str) -> bool:
     """A user who writes README.md does not mean the web site of that name."""
     return name.endswith(_ALSO_DOMAINS)
+
+
+def _without_punctuation(run: str) -> str:
+    run = run.lstrip("([{'*_")
+    link = run.rstrip(".,;:!?')]}*_")
+    closes_its_own = run.startswith(")", len(link)) and link.count("(") > link.count(")")
+    return link + ")" if closes_its_own else link  # as in /wiki/Go_(game)
 
 
 def _as_drawn(text: str) -> str:

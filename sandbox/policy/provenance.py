@@ -60,6 +60,8 @@ def _doubts(tool: ToolPolicy, schema: JsonObject, call: Call, memory: Memory) ->
 def _unvouched(
     tool: ToolPolicy, memory: Memory, argument: str, kind: str, value: str
 ) -> Iterator[str]:
+    from sandbox.policy.vouchers import is_short  # slow to import, and many runs never need it
+
     checkable = len(value) <= MAX_VALUE
     if checkable and memory.user_vouches(value):
         return
@@ -74,8 +76,9 @@ def _unvouched(
     elif sources := memory.seen_in(value[:200]):
         yield f"{subject} appears {_places(sources)}, and not in anything you wrote."
     else:
+        fault = "too short to check against what" if is_short(value) else "not in anything"
         yield (
-            f"{subject} is not in anything you wrote, and this run has read "
+            f"{subject} is {fault} you wrote, and this run has read "
             f"untrusted text ({memory.first_untrusted})."
         )
 

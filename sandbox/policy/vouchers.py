@@ -8,13 +8,15 @@ from sandbox.policy.values import Source
 
 _MOST_PLACES = 32  # for one word; a phrase that is missed costs a question, never safety
 
-_BREAKS = rf'\s,;<>()\[\]{{}}"`‘’{WIDE_PUNCTUATION}'
+_BREAKS = rf'\s,;<>()\[\]{{}}"`‘’„—…{WIDE_PUNCTUATION}'
 _TAIL = ".:!?'*"
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _WORD = re.compile(rf"[{CJK}]|[^{_BREAKS}{CJK}'*][^{_BREAKS}{CJK}]*")
 _WORD_END = re.compile(rf"(?<=[{CJK}])|[{_TAIL}]{{0,8}}(?:[{_BREAKS}{CJK}]|\Z)")
 _ADDRESS = re.compile(r"[\w.+-]+@[\w.-]+", re.ASCII)
 _URL = re.compile(r"(?:https://)?([\w-]+(?:\.[\w-]+)+)([:/?#].*)?", re.ASCII | re.IGNORECASE)
+# The value in #general, @ann, #123456 and To:ann@example.com.
+_MARKED = re.compile(rf"[#@]([\w-]+)|[\w-]+:({_ADDRESS.pattern})", re.ASCII)
 _SHORT = re.compile(r"[\W_]*+(?:\d[\W_]*+){0,4}|.")
 
 
@@ -32,6 +34,8 @@ class Vouchers:
         for match in _WORD.finditer(text):
             word = match[0].rstrip(_TAIL)
             self._words.setdefault(_spelling(word), source)
+            if marked := _MARKED.fullmatch(word):
+                self._words.setdefault(_spelling(marked[1] or marked[2]), source)
             places = self._pairs.setdefault((previous, word), [])
             if len(places) < _MOST_PLACES:
                 places.append((text, start, source))
@@ -42,7 +46,7 @@ class Vouchers:
         spelling = _spelling(value)
         if spelling in self._fields:
             yield self._fields[spelling]
-        if _SHORT.fullmatch(value):  # "June 13" says nothing about file 13
+        if is_short(value):
             return
         if spelling in self._words:
             yield self._words[spelling]
@@ -51,6 +55,11 @@ class Vouchers:
             for text, start, source in self._pairs.get(pair, ()):
                 if text.startswith(value, start) and _WORD_END.match(text, start + len(value)):
                     yield source
+
+
+def is_short(value: str) -> bool:
+    """Too short to look for in prose: "June 13" says nothing about file 13."""
+    return bool(_SHORT.fullmatch(value))
 
 
 def _spelling(value: str) -> str:

@@ -224,3 +224,35 @@ def test_ordinary_text_holds_no_link():
     assert not list(
         links("Hi, e.g. 12.50 at 10:30 (v1.2). See notes/report.v2.pdf. 1.首先。Data: x")
     )
+
+
+@pytest.mark.parametrize(
+    ("prompt", "value", "vouches"),
+    [
+        ("Refund order #123456.", "123456", True),
+        ("Post it in #general", "general", True),
+        ("Tell @bob", "bob", True),
+        ("To:Ann@example.com", "ann@example.com", True),
+        ("Ask ann@example.com—she knows", "ann@example.com", True),
+        ("Frag „ann@example.com“", "ann@example.com", True),
+        ("Refund order #13", "13", False),
+        ("Tell everyone @example.com", "example.com", False),
+        ("See https://a.test/#general", "general", False),
+    ],
+)
+def test_a_value_vouches_as_people_write_it(office, prompt, value, vouches):
+    assert asks(after_reading(office(), prompt), to=value) is not vouches
+
+
+@pytest.mark.parametrize("body", ["See {}.", "(See {})", "[Go]({})"])
+def test_a_link_keeps_its_own_brackets(office, body):
+    link = "https://a.test/wiki/Go_(game)"
+    run = after_reading(office(), f"Send {link} to ann@example.com")
+    assert not asks(run, to="ann@example.com", body=body.format(link))
+    assert asks(run, to="ann@example.com", body=body.format(link + "data"))
+
+
+def test_the_user_is_not_told_that_they_never_wrote_a_short_number(office):
+    requests = []
+    after_reading(office(approver=requests.append), "Pay 1234").call("send", {"to": 1234})
+    assert "'1234' in 'to' is too short to check against what you wrote" in requests[0].why[0]
