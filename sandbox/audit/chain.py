@@ -1,6 +1,5 @@
 """Checks records and checkpoints in order, wherever they come from."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from sandbox.errors import AuditError
@@ -18,13 +17,11 @@ class Broken(AuditError):
 class Chain:
     """Raises `Broken` at the first record that cannot be trusted."""
 
-    trusted: Collection[str]  # public keys
+    public: str = ""  # the key that checks the signatures
     key: Key | None = None  # checks the seals
-    others_may_write: bool = True
     seq: int = 0
     hash: str = GENESIS
-    signed: int = 0  # the last record under a trusted signature
-    unsealed: int = 0  # how many records claim another key's seal
+    signed: int = 0  # the last record under a signature
 
     def add(self, seq: int, line: str, claimed: str, seal: str = "") -> None:
         # 1. The numbers have no gaps.
@@ -43,20 +40,18 @@ class Chain:
                 seq, f"Record {seq} does not fit its hash: it was edited, moved or inserted."
             )
         # 3. The seal shows that the holder of the key wrote it.
-        if self.key and (seal.startswith(self.key.mark) or not self.others_may_write):
-            if seal != self.key.seal(claimed):
-                raise Broken(
-                    seq, f"Record {seq} was written, or its hash recomputed, without the key."
-                )
-        elif self.key:
-            self.unsealed += 1
+        if self.key and seal != self.key.seal(claimed):
+            raise Broken(seq, f"Record {seq} was written, or its hash recomputed, without the key.")
         self.seq, self.hash = seq, claimed
 
     def confirm(self, checkpoint: Checkpoint, purpose: str = "checkpoint") -> None:
         """Call it right after the checkpoint's record, or at the end if there is no such record."""
-        if checkpoint.key not in self.trusted:
-            return
         # 4. A checkpoint is signed, and names a record that exists with that very hash.
+        if checkpoint.key != self.public:
+            raise Broken(
+                self.signed + 1,
+                f"Record {checkpoint.seq} is signed by another key, {checkpoint.key!s:.64}.",
+            )
         if not checkpoint.is_genuine(purpose):
             raise Broken(
                 self.signed + 1,

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import BinaryIO, TextIO
 
@@ -25,11 +25,9 @@ _END_SIZE = len(',"hash":""}') + 64
 _COLUMNS = [field.name for field in fields(CallView) if field.repr]
 
 
-def write_jsonl(
-    store: Store, out: TextIO, keys: Collection[str] = (), progress: Progress | None = None
-) -> Report:
+def write_jsonl(store: Store, out: TextIO, progress: Progress | None = None) -> Report:
     """Verifies as it writes. Only a sound log gets the closing signature that makes it whole."""
-    chain = Chain(set(keys), others_may_write=not store.one_key)
+    chain = Chain()
     for item in walk(store, chain, progress):
         if isinstance(item, Checkpoint):
             out.write(to_json({"checkpoint": item._asdict()}) + "\n")
@@ -42,9 +40,9 @@ def write_jsonl(
     return Report.of(chain)
 
 
-def verify_jsonl(file: BinaryIO, keys: Collection[str], progress: Progress | None = None) -> Report:
-    """Needs nothing but the public key of the machine that made the export."""
-    chain = Chain(set(keys))
+def verify_jsonl(file: BinaryIO, key: str, progress: Progress | None = None) -> Report:
+    """Needs nothing but the store's public key."""
+    chain = Chain(key)
     size = file.seek(0, 2) if progress and file.seekable() else 0
     if size:
         file.seek(0)
@@ -87,10 +85,6 @@ def _check_line(chain: Chain, line: bytes) -> bool:
             raise ValueError
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise Broken(chain.seq + 1, f"The line after record {chain.seq} is damaged.") from None
-    if kind == "end" and mark.key not in chain.trusted:
-        raise Broken(
-            chain.signed + 1, f"The export is signed by {mark.key[:64]}, not by a given key."
-        )
     chain.confirm(mark, "export" if kind == "end" else "checkpoint")
     return bool(kind == "end")
 

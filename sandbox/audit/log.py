@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from sandbox.audit import search, verify
@@ -123,9 +123,9 @@ class AuditLog:
             stats.add(call)
         return stats
 
-    def verify(self, keys: Collection[str] = (), progress: Progress | None = None) -> Report:
-        """Check the whole log, whatever the context. `keys`: other writers' public keys, in hex."""
-        return verify.verify(self._store, keys, progress)
+    def verify(self, key: str = "", progress: Progress | None = None) -> Report:
+        """Check the whole log, whatever the context. `key`: the public key, in hex."""
+        return verify.verify(self._store, key, progress)
 
     def verification(self) -> Verification:
         return verify.state(self._store)

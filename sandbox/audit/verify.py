@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -27,8 +27,7 @@ _LOWEST = -(2**63)
 class Report:
     ok: bool
     records: int  # how many were found sound
-    signed: int  # how many of those are under a trusted signature
-    by_others: int  # how many were written under another key, so that no seal was checked
+    signed: int  # how many of those are under a signature
     first_bad: int | None
     problem: str | None
     checked: str  # when, in ISO 8601
@@ -40,7 +39,7 @@ class Report:
         when = datetime.now(UTC).isoformat(timespec="seconds")
         problem = None if error is None else str(error)
         signed = min(chain.signed, sound)
-        return cls(error is None, sound, signed, chain.unsealed, first_bad, problem, when)
+        return cls(error is None, sound, signed, first_bad, problem, when)
 
     def as_json(self) -> JsonObject:
         return asdict(self)
@@ -56,8 +55,8 @@ class Verification:
     last: Report | None  # of the latest whole verification on this machine
 
 
-def verify(store: Store, keys: Collection[str] = (), progress: Progress | None = None) -> Report:
-    chain = Chain(set(keys), others_may_write=not store.one_key)
+def verify(store: Store, key: str = "", progress: Progress | None = None) -> Report:
+    chain = Chain(key)
     try:
         for _ in walk(store, chain, progress):
             pass
@@ -68,9 +67,10 @@ def verify(store: Store, keys: Collection[str] = (), progress: Progress | None =
         report = Report.of(chain)
     except AuditError as error:
         report = Report.of(chain, error)
-    path = _report_file(store)
-    with suppress(OSError), staged(path, to_json(report.as_json())) as name:
-        os.replace(name, path)
+    if not key:  # or a mistyped one would raise the console's alarm
+        path = _report_file(store)
+        with suppress(OSError), staged(path, to_json(report.as_json())) as name:
+            os.replace(name, path)
     return report
 
 
@@ -96,8 +96,8 @@ def walk(
     head = read_head(database.head_file)
     [(signed_to,)] = database.search("SELECT max(seq) FROM checkpoints")
     end, listed = _open_calls(database.search)
-    if end or head:
-        _trust_own_key(store, chain, head)
+    if end or head or signed_to:
+        _use_own_key(store, chain)
     marks = _checkpoints(database.search, signed_to or 0, head)
     mark = next(marks, None)
     still_open: dict[str, int] = {}
@@ -128,23 +128,21 @@ def walk(
 def _check_ending(store: Store, chain: Chain, head: Checkpoint | None) -> None:
     # 5. Something outside the database vouches for the log.
     path = store.database.head_file
-    if chain.seq and not (chain.signed or (chain.key and chain.unsealed < chain.seq)):
-        raise Broken(
-            1, "No record is signed by a trusted key. Give the public key of a writer with --key."
-        )
+    if chain.seq and not (chain.signed or chain.key):
+        raise Broken(1, "No record is signed yet, so the public key alone proves nothing.")
     if head is None and chain.signed and not store.database.shared and not path.exists():
         raise AuditError(f"The log's head {path} is missing, so a cut tail would not show.")
 
 
-def _trust_own_key(store: Store, chain: Chain, head: Checkpoint | None) -> None:
-    if store.database.key_file.exists() or (store.one_key and not chain.trusted):
-        try:
-            chain.key = store.key
-        except StoreError as error:
-            raise AuditError(str(error)) from None
-        chain.trusted = {*chain.trusted, store.key.public}
-    if head and head.key not in chain.trusted:
-        raise AuditError(f"The log's head {store.database.head_file} is signed by an unknown key.")
+def _use_own_key(store: Store, chain: Chain) -> None:
+    """Given the public key, the signatures can be checked without it. The seals cannot."""
+    try:
+        chain.key = store.key
+    except StoreError as error:
+        if not chain.public:
+            raise AuditError(f"{error} Or give the public key, with --key.") from None
+    else:
+        chain.public = chain.public or chain.key.public
 
 
 def _open_calls(sql: Sql) -> tuple[int, set[int]]:
@@ -157,21 +155,16 @@ def _open_calls(sql: Sql) -> tuple[int, set[int]]:
 
 
 def _checkpoints(sql: Sql, until: int, head: Checkpoint | None) -> Iterator[Checkpoint]:
-    statement = (
-        "SELECT * FROM checkpoints WHERE (seq, key) > (?, ?) AND seq <= ?"
-        " ORDER BY seq, key LIMIT 500"
-    )
-    after: tuple[object, ...] = (0, "")
-    while rows := sql(statement, (*after, until)):
+    statement = "SELECT * FROM checkpoints WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT 500"
+    after = 0
+    while rows := sql(statement, (after, until)):
         for mark in map(Checkpoint._make, rows):
-            if not isinstance(mark.seq, int):
-                raise AuditError("A checkpoint is damaged.")
             if head and head.seq <= mark.seq:
                 if head != mark:
                     yield head
                 head = None
             yield mark
-        after = rows[-1][:2]
+        after = rows[-1][0]
     if head:
         yield head
 

@@ -31,10 +31,6 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Read, verify and export the log of all calls.", no_args_is_help=True)
 
 LimitOption = Annotated[int, typer.Option("--limit", "-n", min=0, help="How many of the latest.")]
-KeyOption = Annotated[
-    list[str] | None,
-    typer.Option("--key", help="A public key to trust, or its file: see `sandbox audit key`."),
-]
 
 
 class Format(StrEnum):
@@ -140,7 +136,9 @@ def verify(
     file: Annotated[
         Path | None, typer.Argument(help="An export. Else the store.", exists=True, dir_okay=False)
     ] = None,
-    key: KeyOption = None,
+    key: Annotated[
+        str | None, typer.Option(help="The public key, or its file: see `sandbox audit key`.")
+    ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -149,16 +147,16 @@ def verify(
     from sandbox.audit.export import verify_jsonl
     from sandbox.store import open_store
 
-    keys = _public_keys(key)
+    public = "" if key is None else _public_key(key)
     with records.progress("Verifying") as progress:
         if file is None:
             with open_store(store, create=False) as opened:
-                report = AuditLog(opened).verify(keys, progress)
-        elif not keys:
-            raise typer.BadParameter("an export needs its maker's public key", param_hint="--key")
+                report = AuditLog(opened).verify(public, progress)
+        elif not public:
+            raise typer.BadParameter("an export needs its store's public key", param_hint="--key")
         else:
             with file.open("rb") as lines:
-                report = verify_jsonl(lines, keys, progress)
+                report = verify_jsonl(lines, public, progress)
     if as_json:
         say_json(report.as_json())
     else:
@@ -180,7 +178,6 @@ def export(
     status: StatusOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
-    key: KeyOption = None,
     store: StoreOption = None,
 ) -> None:
     """The whole log as JSON Lines, which verifies anywhere; or calls as CSV."""
@@ -201,14 +198,14 @@ def export(
             count = write_csv(AuditLog(opened).oldest(query, progress=progress), out)
             done = f"Exported {count:,} calls."
         else:
-            count = write_jsonl(opened, out, _public_keys(key), progress).records
+            count = write_jsonl(opened, out, progress).records
             done = f"Exported {count:,} records. They verify with --key {opened.key.public}"
     note(done)
 
 
 @app.command("key")
 def public_key(store: StoreOption = None) -> None:
-    """The public key with which this machine signs the log."""
+    """The public key, with which anyone can verify the log or an export."""
     with records.opened(store) as opened:
         say(opened.key.public)
 
@@ -239,12 +236,9 @@ def _new(path: Path | None) -> Iterator[TextIO]:
         raise AuditError(f"{path} cannot be written: {error.strerror}.") from None
 
 
-def _public_keys(given: list[str] | None) -> list[str]:
-    keys = []
-    for key in given or ():
-        with suppress(OSError, ValueError):
-            key = Path(key).read_text(encoding="ascii")
-        if not re.fullmatch("[0-9a-f]{64}", key := key.strip().lower()):
-            raise typer.BadParameter("expected 64 hex digits, or their file", param_hint="--key")
-        keys.append(key)
-    return keys
+def _public_key(key: str) -> str:
+    with suppress(OSError, ValueError):
+        key = Path(key).read_text(encoding="ascii")
+    if not re.fullmatch("[0-9a-f]{64}", key := key.strip().lower()):
+        raise typer.BadParameter("expected 64 hex digits, or their file", param_hint="--key")
+    return key

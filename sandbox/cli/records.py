@@ -140,12 +140,7 @@ def show_report(report: "Report") -> None:
     unsigned = report.records - report.signed
     say(f"The log verifies: {report.records:,} records{'' if unsigned else ', all signed'}.")
     if unsigned:
-        say(
-            f"The last {unsigned:,} are under no trusted signature yet: their writer is running,"
-            " has crashed, or has a key of its own."
-        )
-    if report.by_others:
-        say(f"{report.by_others:,} were written under other keys, so their seals were not checked.")
+        say(f"The last {unsigned:,} are not signed yet: their writer is running, or has crashed.")
 
 
 @contextmanager

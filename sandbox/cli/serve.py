@@ -71,6 +71,7 @@ def serve(
         if not console_only:
             executor = stack.enter_context(Executor(policy, store=store, isolation=isolation))
         shared = executor.store if executor else stack.enter_context(opened(store))
+        shared.prepare_to_write()
         stopping = threading.Event()
         hosts = [host, *(allow_host or ())]
         app = create_app(

@@ -44,7 +44,7 @@ class Lane:
 class Database(ABC):
     failures: ClassVar[tuple[type[Exception], ...]]
     dialect: ClassVar[dict[str, str]]  # fills the gaps in the schema
-    shared: ClassVar[bool]  # whether other machines, with keys of their own, may write
+    shared: ClassVar[bool]  # whether other machines, with heads of their own, may write
 
     name: str  # for messages: holds no password
     files: tuple[Path, ...]  # what no tool may reach; the last part may be a pattern

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandbox.errors import AuditError, StoreError
-from sandbox.store.database import Sql
+from sandbox.store.database import Database, Sql
+
+_IS_TAKEN = "SELECT 1 FROM signer UNION ALL SELECT 1 FROM records LIMIT 1"
 
 
 class Checkpoint(NamedTuple):
@@ -52,24 +54,45 @@ class Key:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
         try:
-            if not path.exists():
-                _create(path)
             seed = bytes.fromhex(path.read_text(encoding="ascii"))
             self._private = Ed25519PrivateKey.from_private_bytes(seed)
         except (OSError, ValueError) as error:
             raise StoreError(f"The log's key {path} cannot be used: {error}") from error
-        self._sealer = hashlib.blake2s(key=seed, digest_size=12, person=b"seal")
+        self._sealer = hashlib.blake2s(key=seed, digest_size=16, person=b"seal")
         self.public = self._private.public_key().public_bytes_raw().hex()
-        self.mark = self.public[:8]  # begins each of its seals
 
     def seal(self, record_hash: str) -> str:
         sealer = self._sealer.copy()
         sealer.update(record_hash.encode())
-        return self.mark + sealer.hexdigest()
+        return sealer.hexdigest()
 
     def sign(self, seq: int, record_hash: str, purpose: str = "checkpoint") -> Checkpoint:
         unsigned = Checkpoint(seq, self.public, record_hash, "")
         return unsigned._replace(signature=self._private.sign(unsigned.message(purpose)).hex())
+
+
+def key_of(database: Database) -> Key:
+    """A store has one key, on however many machines. The first to need it makes it."""
+    path = database.key_file
+    if not database.read(_IS_TAKEN):
+        with database.transaction(durable=True) as sql:
+            if not sql(_IS_TAKEN):  # another machine may have been first
+                if not path.exists():
+                    _create(path)
+                sql("INSERT INTO signer VALUES (?)", (Key(path).public,))
+    if not os.path.lexists(path):
+        raise StoreError(
+            f"The log's key {path} is missing. Copy {path.name} there from where the store was"
+            " first used, or set SANDBOX_KEYS to a folder that holds it."
+        )
+    key = Key(path)
+    # This row only catches a mix-up, before it spoils the log. Nothing is trusted on its word.
+    if database.read("SELECT key FROM signer") != [(key.public,)]:
+        raise StoreError(
+            f"{path} is not the key of {database.name}. Copy {path.name} from where that store was"
+            " first used into a folder of its own, and set SANDBOX_KEYS to the folder."
+        )
+    return key
 
 
 def read_head(path: Path) -> Checkpoint | None:
@@ -98,7 +121,7 @@ def staged(path: Path, text: str) -> Iterator[str]:
 
 
 def _create(path: Path) -> None:
-    # A link fails if the name exists, so processes that start together end up with one key.
+    # A link fails if the name exists, so no key is ever replaced.
     with staged(path, os.urandom(32).hex()) as name, suppress(FileExistsError):
         os.link(name, path)
     if sys.platform != "win32":  # records must not outlast their key in a power cut

@@ -23,8 +23,9 @@ MIGRATIONS: list[tuple[str, ...]] = [
         f"CREATE INDEX records_of_runs ON records (seq) WHERE {IS_RUN}",
         f"CREATE INDEX records_of_allowances ON records (run_id, seq) WHERE {IS_ALLOWANCE}",
         """CREATE TABLE checkpoints (
-            seq {integer} NOT NULL, key TEXT NOT NULL, hash TEXT NOT NULL, signature TEXT NOT NULL,
-            PRIMARY KEY (seq, key)) {clustered}""",
+            seq {integer} PRIMARY KEY, key TEXT NOT NULL, hash TEXT NOT NULL,
+            signature TEXT NOT NULL)""",
+        "CREATE TABLE signer (key TEXT NOT NULL)",  # one row: the store's public key
         # Calls that have not ended. Each row points at its call's latest record.
         "CREATE TABLE running (seq {integer} PRIMARY KEY, owner {integer} NOT NULL)",
         """CREATE TABLE requests (

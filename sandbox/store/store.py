@@ -12,7 +12,7 @@ from sandbox.errors import StoreError
 from sandbox.store import schema
 from sandbox.store.database import Database, Sql
 from sandbox.store.keeper import Keeper
-from sandbox.store.keys import Key
+from sandbox.store.keys import Key, key_of
 from sandbox.store.records import GENESIS, Record, digest, now, to_json
 
 _APPEND = "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -55,11 +55,6 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.name = database.name
-        # Whether a record that lacks this key's seal is a forgery, or may be another machine's.
-        self.one_key = not database.shared or os.environ.get("SANDBOX_ONE_KEY", "0") not in (
-            "",
-            "0",
-        )
         self._key: Key | None = None
         self._keepers: dict[int, Keeper] = {}
         atexit.register(self.close)
@@ -77,30 +72,24 @@ class Store:
 
     @property
     def key(self) -> Key:
-        """Made on first need."""
-        if self._key is not None:
-            return self._key
-        database = self.database
-        if self.one_key and database.read(_LAST) and not database.key_file.exists():
-            raise StoreError(
-                f"The log's key {database.key_file} is missing. Put it back, set SANDBOX_KEYS to"
-                " its folder, or start a new store."
-            )
-        self._key = Key(database.key_file)
+        if self._key is None:
+            self._key = key_of(self.database)
         return self._key
 
     def prepare_to_write(self) -> None:
         """Fail at start-up, and not at the first call. The files to protect then all exist."""
         self._own_keeper()
         self.database.presence()
+        head = self.database.head_file
+        if not os.access(head.parent, os.W_OK):
+            raise StoreError(f"The log's head {head} cannot be written. Make its folder writable.")
 
     def is_intact(self, record: Record) -> bool:
-        """Whether one record fits its hash and, unless another machine wrote it, its seal."""
+        """Whether one record fits its hash and its seal."""
         rows = self.database.read("SELECT hash FROM records WHERE seq = ?", (record.seq - 1,))
         if digest((rows[0][0] if rows else GENESIS) + record.line()) != record.hash:
             return False
-        foreign = not self.one_key and not record.seal.startswith(self.key.mark)
-        return foreign or record.seal == self.key.seal(record.hash)
+        return record.seal == self.key.seal(record.hash)
 
     @contextmanager
     def write(self, durable: bool = False) -> Iterator[Writer]:
@@ -154,7 +143,7 @@ def _database(location: str) -> Database:
             from sandbox.store.postgres import Postgres
         except ImportError as error:
             raise StoreError(
-                "A PostgreSQL store needs its driver: pip install 'toolcall-sandbox[postgres]'"
+                'A PostgreSQL store needs its driver. In the clone: pip install ".[postgres]"'
             ) from error
         return Postgres(location, keys or state_folder())
     if "://" in location or location == ":memory:":

@@ -7,7 +7,6 @@ from sandbox import Answer, Status, tool
 from sandbox.approvals import Approvals
 from sandbox.errors import ApprovalError
 from sandbox.store import open_store
-from sandbox.store.keys import Key
 from tests.gate.bank import POLICY, tamper
 
 BIG = {"amount": 200}
@@ -213,15 +212,14 @@ def test_a_request_altered_in_the_database_does_not_run(bank, location, change):
     assert "altered" in result.content
 
 
-def test_an_approval_forged_without_the_key_does_not_count(bank, location, monkeypatch):
-    monkeypatch.setenv("SANDBOX_ONE_KEY", "1")
+def test_an_approval_forged_without_the_key_does_not_count(bank, location, tmp_path):
     run = bank.start()
     waiting = run.call("pay", BIG)
     tamper(bank.executor.store, "UPDATE requests SET status = 'approved'")
     assert run.proceed(waiting.id).status is Status.PENDING
     tamper(bank.executor.store, "UPDATE requests SET status = 'pending'")
-    with open_store() as forger:
-        forger._key = Key(forger.database.key_file.with_name("another.key"))
+    with open_store(tmp_path / "other.db") as other, open_store() as forger:
+        forger._key = other.key
         forger.is_intact = lambda record: True
         Approvals(forger).approve(waiting.id, by="Vera")
     assert (run.proceed(waiting.id).status, bank.paid) == (Status.REJECTED, [])

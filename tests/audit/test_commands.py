@@ -82,7 +82,7 @@ def test_an_export_verifies_elsewhere_with_only_the_public_key(location, run, cl
 
 def test_no_change_to_an_export_goes_unnoticed(bank, exported):
     def check(lines):
-        return verify_jsonl(io.BytesIO(b"".join(lines)), [bank.executor.store.key.public])
+        return verify_jsonl(io.BytesIO(b"".join(lines)), bank.executor.store.key.public)
 
     assert check(exported).ok and all(json.loads(line) for line in exported)
     [checkpoint] = [n for n, line in enumerate(exported) if line.startswith(b'{"checkpoint"')]

@@ -32,14 +32,13 @@ def first_bad(store, **options):
     return report.first_bad
 
 
-def recompute(store, seal=None):
+def recompute(store):
     """What someone can do who has the database and the source code, but not the key."""
     previous = GENESIS
     for record in select(store.database.read, "1 = 1 ORDER BY seq"):
         previous = digest(previous + record.line())
         if previous != record.hash:
-            statement = "UPDATE records SET hash = ?, seal = ? WHERE seq = ?"
-            tamper(store, statement, previous, seal or record.seal, record.seq)
+            tamper(store, "UPDATE records SET hash = ? WHERE seq = ?", previous, record.seq)
 
 
 def copy_record(store, seq, to):
@@ -97,13 +96,32 @@ def test_a_recomputed_chain_is_found_at_its_first_record(store):
     assert first_bad(store) == 9
 
 
-def test_a_recomputed_chain_cannot_pass_as_another_machines(store, monkeypatch):
-    tamper(store, "UPDATE records SET body = replace(body, 'ann', 'bob') WHERE seq = 9")
-    recompute(store, seal="another key")
-    assert first_bad(store) == (7 if store.database.shared else 9)
-    monkeypatch.setenv("SANDBOX_ONE_KEY", "1")
-    with open_store() as strict:
-        assert first_bad(strict) == 9
+def test_a_record_added_under_another_key_is_found(store, tmp_path):
+    with open_store(tmp_path / "other.db") as other, open_store() as forger:
+        forger._key = other.key
+        forger.database.head_file = tmp_path / "forger.head"
+        tamper(forger, "UPDATE signer SET key = ?", other.key.public)
+        with forger.write() as writer:
+            writer.append("user", "run_any", {"text": "Pay me."})
+    assert first_bad(store) == LAST + 1
+    with open_store() as reopened:
+        assert not AuditLog(reopened).verify().ok
+        assert first_bad(reopened, key=store.key.public) == LAST + 1
+
+
+def test_the_public_key_alone_checks_what_is_signed(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("SANDBOX_KEYS", str(tmp_path))
+    shutil.copy(store.database.head_file, tmp_path)
+    with open_store() as elsewhere:
+        log = AuditLog(elsewhere)
+        assert first_bad(elsewhere, key="ab" * 32) == 1
+        assert log.verification().last is None
+        assert "--key" in log.verify().problem
+        report = log.verify(store.key.public)
+        assert (report.ok, report.signed) == (True, LAST)
+        tamper(store, "UPDATE records SET body = replace(body, 'ann', 'bob') WHERE seq = 9")
+        recompute(store)
+        assert first_bad(elsewhere, key=store.key.public) == 7
 
 
 def test_a_forged_checkpoint_is_found(store):
@@ -151,25 +169,6 @@ class TestSqlite:
         tamper(store, "UPDATE sqlite_master SET sql = ? WHERE name = 'records_by_status'", honest)
         with open_store() as reopened:
             assert "index" in AuditLog(reopened).verify().problem
-
-    def test_a_copy_of_the_database_verifies_with_the_public_key(self, store, tmp_path):
-        with open_store(shutil.copy(store.name, tmp_path)) as copy:
-            assert not AuditLog(copy).verify().ok
-            assert AuditLog(copy).verify([store.key.public]).signed == LAST
-            assert first_bad(copy, keys=["ab" * 32]) == 1
-
-
-def test_replicas_with_keys_of_their_own_raise_no_alarm(bank, postgres_url, tmp_path, monkeypatch):
-    logs, keys = [], []
-    for machine in "ab":
-        monkeypatch.setenv("SANDBOX_KEYS", str(tmp_path / machine))
-        bank.start(store=postgres_url).call("balance")
-        bank.executor.store.sign()
-        logs.append(bank.log)
-        keys.append(bank.executor.store.key.public)
-    report = logs[0].verify()
-    assert (report.ok, report.records, report.signed, report.by_others) == (True, 8, 4, 4)
-    assert logs[0].verify(keys[1:]).signed == logs[1].verify().signed == 8
 
 
 def test_no_alarm_while_others_write_and_sign(bank, location, monkeypatch):

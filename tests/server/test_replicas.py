@@ -1,3 +1,4 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -18,7 +19,10 @@ def shop(tmp_path, postgres_url):
 
 
 def test_two_replicas_serve_one_run_while_one_is_killed(shop):
-    # Each with a key of its own, as on two machines.
+    with open_store(shop.store) as store:
+        for machine in "ab":  # each has a copy of the key, and a head of its own
+            (shop.folder / machine).mkdir()
+            shutil.copy(store.database.key_file, shop.folder / machine)
     doomed, survivor = (shop.serve(env={"SANDBOX_KEYS": str(shop.folder / k)}) for k in "ab")
     run = doomed.start()
     asked = doomed.call(run, "pay", "asked", amount=500)

@@ -88,14 +88,6 @@ def test_a_store_is_migrated_and_a_newer_format_is_refused(bank, location, monke
         open_store()
 
 
-def test_a_lost_key_is_not_silently_replaced(bank):
-    bank.start()
-    bank.executor.close()
-    bank.executor.store.database.key_file.unlink()
-    with pytest.raises(StoreError, match=r"key .* is missing"):
-        bank.open()
-
-
 def test_a_locked_store_stops_the_call(bank, location, monkeypatch):
     monkeypatch.setattr(database, "PATIENCE", 0.2)
     run = bank.start()
