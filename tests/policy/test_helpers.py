@@ -1,11 +1,40 @@
+import os
+from contextlib import suppress
+from email.utils import getaddresses
 from urllib.parse import urlsplit
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sandbox.calls import Verdict
 from sandbox.policy.addresses import domain, host, within
+
+SEEDED = settings(
+    derandomize=True,
+    max_examples=300,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+
+
+class Ambiguous(Exception):
+    """Apart from ValueError, so that a failure of the other parser fails the test."""
+
+
+def answer(helper, *arguments):
+    try:
+        return helper(*arguments)
+    except ValueError:
+        raise Ambiguous from None
+
+
+def pieces(*choices, most):
+    return st.lists(st.sampled_from(choices), max_size=most)
+
+
+NOISE = pieces("b.test", "80", "%40", *"@:/\\?#.%[]<>(),; \t\n\"'", most=3).map("".join)
 
 
 @pytest.mark.parametrize(
@@ -45,15 +74,22 @@ def test_an_ambiguous_url_fails(url):
         host(url)
 
 
-@settings(derandomize=True, max_examples=500, database=None)
-@given(st.lists(st.sampled_from(["a.test", "b", *"@:/\\?#.%[] \t;", "80"]), max_size=8))
-def test_host_agrees_with_urllib_or_fails(pieces):
-    url = "https://" + "".join(pieces)
-    try:
-        ours = host(url)
-    except ValueError:
-        return
-    assert ours == urlsplit(url).hostname.removesuffix(".")
+@SEEDED
+@given(NOISE, NOISE)
+def test_host_agrees_with_urllib_or_fails(before, after):
+    url = f"https://{before}a.test{after}"
+    with suppress(Ambiguous):
+        assert answer(host, url) == urlsplit(url).hostname.removesuffix(".")
+
+
+@SEEDED
+@given(NOISE, st.sampled_from(["ann@A.test", "<ann@a.test>", "Ann <ann@a.test>"]), NOISE)
+def test_domain_agrees_with_the_mail_library_or_fails(before, middle, after):
+    address = before + middle + after
+    with suppress(Ambiguous):
+        ours = answer(domain, address)
+        theirs = [found.partition("@")[2] for _, found in getaddresses([address])]
+        assert [name.lower().removesuffix(".") for name in theirs] == [ours]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +122,7 @@ def workdir(tmp_path):
     (root / "public/deep/er").mkdir(parents=True)
     (root / "secret").mkdir()
     (root / "public/out").symlink_to("../secret")
+    (root / "secret/in").symlink_to("../public/deep/er")
     (root / "public/loop").symlink_to("loop")
     (root / "public/via").symlink_to("loop/../out")
     return str(root)
@@ -104,6 +141,20 @@ def workdir(tmp_path):
 )
 def test_within(workdir, path, expected):
     assert within(workdir, path, "public") is expected
+
+
+@SEEDED
+@given(
+    st.sampled_from(["public", "secret", "public/out", "secret/in", "public/via"]),
+    pieces("..", "..", ".", "", "public", "secret", "deep", "out", "in", most=3),
+)
+def test_within_agrees_with_the_kernel_or_fails(workdir, start, steps):
+    path = "/".join([start, *steps])
+    public = {os.stat(folder).st_ino for folder, _, _ in os.walk(f"{workdir}/public")}
+    for reading in (path, os.path.normpath(path)):
+        with suppress(Ambiguous, OSError):
+            ours = answer(within, workdir, path, "public")
+            assert ours == (os.stat(f"{workdir}/{reading}").st_ino in public)
 
 
 @pytest.mark.parametrize(
