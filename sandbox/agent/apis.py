@@ -44,7 +44,7 @@ class Exchange(ABC):
 
     @staticmethod
     @abstractmethod
-    def read(body: JsonObject, used_ids: set[str]) -> Step: ...
+    def read(body: JsonObject, used_ids: set[str], max_tokens: Json) -> Step: ...
 
 
 class Chat(Exchange):
@@ -87,12 +87,13 @@ class Chat(Exchange):
         return {"choices": [choice], "usage": self._usage}
 
     @staticmethod
-    def read(body: JsonObject, used_ids: set[str]) -> Step:
+    def read(body: JsonObject, used_ids: set[str], max_tokens: Json) -> Step:
         choice = (body.get("choices") or [{}])[0]
         message = without_nulls(choice.get("message") or {})
         if (reason := bare_reason(choice.get("finish_reason"))) in GIVEN_UP:
             raise Unusable(f"the server gave the reply up ({reason})")
-        ending = _ENDINGS.get(reason, Ending.DONE)
+        tokens = _tokens(body, "prompt_tokens", "completion_tokens")
+        ending = _ending(reason, tokens, max_tokens)
         items = message.pop("tool_calls", [])
         if refusal := message.pop("refusal", ""):
             ending, message["content"] = Ending.REFUSED, refusal
@@ -104,7 +105,6 @@ class Chat(Exchange):
                 cut_off = ending == Ending.CUT_OFF and item is items[-1]
                 calls.append(tidy_call(item, item["function"], "id", used_ids, cut_off=cut_off))
         message = sendable({"content": None if calls else "", **message, "role": "assistant"})
-        tokens = _tokens(body, "prompt_tokens", "completion_tokens")
         return Step([message], calls, _text_of(message["content"]), tokens, ending)
 
 
@@ -147,8 +147,10 @@ class Responses(Exchange):
         return {**self._response, "output": self._response.get("output") or self._items}
 
     @staticmethod
-    def read(body: JsonObject, used_ids: set[str]) -> Step:
-        ending = _ENDINGS.get((body.get("incomplete_details") or {}).get("reason", ""), Ending.DONE)
+    def read(body: JsonObject, used_ids: set[str], max_tokens: Json) -> Step:
+        tokens = _tokens(body, "input_tokens", "output_tokens")
+        reason = (body.get("incomplete_details") or {}).get("reason", "")
+        ending = _ending(reason, tokens, max_tokens)
         status = body.get("status")
         if ending == Ending.DONE and status in ("incomplete", "failed", "cancelled"):
             raise Unusable(f"the server gave the reply up ({status})")
@@ -165,11 +167,16 @@ class Responses(Exchange):
                 cut_off = ending == Ending.CUT_OFF and item is items[-1]
                 calls.append(tidy_call(item, item, "call_id", used_ids, cut_off=cut_off))
         text = sendable(refusal or _text_of(parts))
-        tokens = _tokens(body, "input_tokens", "output_tokens")
         return Step(sendable(items), calls, text, tokens, ending)
 
 
 APIS: dict[str, type[Exchange]] = {"chat": Chat, "responses": Responses}
+
+
+def _ending(reason: str, tokens: Tokens, max_tokens: Json) -> Ending:
+    """llama.cpp and Ollama call a response complete that ran out of tokens, so count them too."""
+    # Not `>=`: where reasoning is outside the limit, a whole reply can be longer.
+    return _ENDINGS.get(reason, Ending.CUT_OFF if tokens.output == max_tokens else Ending.DONE)
 
 
 def _function_call(item: JsonObject) -> JsonObject:

@@ -19,6 +19,7 @@ FIRST_PAUSE = 0.25  # seconds; it doubles with each try
 CHOICES = ("auto", "none", "required")
 
 _FOR_THE_SDK = ("extra_headers", "extra_query", "timeout")
+_TOKEN_LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
 _OVERFULL = re.compile(
     r"context[ _](length|size|window)|prompt is too long|exceeds the maximum number of tokens", re.I
 )
@@ -89,7 +90,8 @@ class Endpoint:
                 if _OVERFULL.search(str(error_body)):
                     raise ModelError(_overfull(detail))
                 raise Unusable(f"the server reported: {detail}")
-            step = self.api.read(body, used_ids)
+            max_tokens = next(filter(None, map(request["extra_body"].get, _TOKEN_LIMITS)), None)
+            step = self.api.read(body, used_ids, max_tokens)
         if step.text and not streamed:
             self.listener.on_text(step.text)
         return step

@@ -295,3 +295,9 @@ def test_a_hang_up_after_the_end_mark_loses_no_reply(serve, executor, client_kin
     model = serve(deltas({"content": "Hello."}, hang_up=True))
     client = getattr(model, client_kind)(max_retries=0)
     assert Agent(executor, client, "m", stream=True).run("Go.").text == "Hello."
+
+
+def test_a_reply_that_used_up_its_tokens_is_cut_off_whatever_the_server_says(talk, mode, effects):
+    replies = calls(call("note", A), call("note", "")), say("Once upon")
+    agent, _ = talk(*replies, max_tokens=forms.OUTPUT_TOKENS, **mode)
+    assert (agent.run("Go.").status, effects()) == ("cut_off", ["a"])
