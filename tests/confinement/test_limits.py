@@ -4,6 +4,7 @@ import os
 import threading
 import time
 
+import psutil
 import pytest
 
 BOTH = pytest.mark.parametrize("isolation", ["kernel", "process"])
@@ -183,6 +184,13 @@ def test_nothing_is_left_running(command, start, ending, are_gone):
     assert result.status == ("timeout" if ending else "ok")
     assert are_gone([int(result.value["stdout"])])
     assert time.monotonic() - started < 15  # the straggler's pipe did not hold up the answer
+
+
+def test_a_brief_call_returns_only_once_its_straggler_is_gone(command, monkeypatch):
+    monkeypatch.setattr("sandbox.isolation.job.SAMPLE_SECONDS", 10)
+    call = command()
+    for _ in range(20):
+        assert not psutil.pid_exists(int(call("sh", "-c", "sleep 20 & echo $!").value["stdout"]))
 
 
 def test_the_scratch_folder_is_removed_whatever_was_done_to_it(python):

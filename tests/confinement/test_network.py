@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from sandbox.isolation.linux import egress
+from tests.programs import SYSTEM, need
 from tests.tls import server_context
 
 
@@ -89,6 +90,7 @@ def test_python_clients(python, serve, code):
     ids=["curl", "node"],
 )
 def test_programs(command, serve, argv):
+    need(argv[0], SYSTEM)
     port = serve().server_port
     result = command(private("*.api.test", port))(*argv, f"http://eu.api.test:{port}/")
     assert result.value["stdout"] == "你好", result

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from tests.programs import SYSTEM, need
+
 
 def output(result):
     assert result.status == "ok", result
@@ -41,6 +43,7 @@ def test_pytest(command, tmp_path):
 
 
 def test_node(command):
+    need("node", SYSTEM)
     script = """
         require("fs").promises.writeFile("n.txt", "from node")
           .then(() => console.log(require("child_process").execSync("cat n.txt").toString()))

@@ -88,6 +88,29 @@ def test_forks_do_not_repeat_random_numbers(python):
     assert len(set(numbers)) == 10
 
 
+FORK_AWARE = """
+import logging, os, threading, time
+
+forks = []
+os.register_at_fork(after_in_child=lambda: forks.append("seen"))
+handler = logging.Handler()
+if {holder}:
+    threading.Thread(target=lambda: (handler.acquire(), time.sleep(60)), daemon=True).start()
+    time.sleep(0.2)
+
+def look():
+    return [forks, handler.lock.acquire(timeout=1), threading.active_count()]
+"""
+
+
+@pytest.mark.parametrize("holder", ["False", "os.environ.get('USER') == 'sandbox'"])
+def test_fork_hooks_run_where_they_matter(make_executor, tmp_path, holder):
+    module = f"aware{len(holder)}.py"
+    (tmp_path / module).write_text(FORK_AWARE.format(holder=holder))
+    run = make_executor(f"import: [{module}]\ntools: {{look: allow}}").start()
+    assert run.call("look").value == [["seen"], True, 1]
+
+
 @pytest.mark.parametrize("isolation", ["kernel", "process"])
 @pytest.mark.parametrize("crash", ["os._exit(3)", "ctypes.string_at(0)", "os.abort()"])
 def test_a_crash_costs_one_call(python, crash, isolation):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import struct
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -23,6 +24,12 @@ def drop_privileges() -> None:
     _check("prctl(NO_NEW_PRIVS)", _prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
     _check("capset", _capset(header, bytes(24)))
+
+
+def limit(pid: int, kind: int, most: int) -> None:
+    hard = resource.prlimit(pid, kind)[1]
+    most = most if hard == resource.RLIM_INFINITY else min(most, hard)
+    resource.prlimit(pid, kind, (most, most))
 
 
 def adopt_orphans() -> None:

@@ -11,7 +11,7 @@ import os
 import resource
 import sys
 
-from sandbox.isolation.inside import kernel, loading, reply, worker
+from sandbox.isolation.inside import hooks, kernel, loading, reply, worker
 from sandbox.isolation.inside.inheritance import MOST_DESCRIPTORS, Inheritance
 
 _RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
@@ -23,13 +23,17 @@ def main() -> None:
     try:
         setup = loading.read_message(sys.stdin.buffer)
         loading.silence_descriptors()
+        del os.environ["LD_BIND_NOW"]
         _confine(control, setup["ruleset"], setup["filter"])
         if setup["has_children"]:
             from sandbox.isolation.inside import semaphores
 
             semaphores.install()
+        else:
+            hooks.hold_back()
         stage = b"importing it failed while confined to its `files`, `env` and `secrets`: "
         entry = loading.load(setup)
+        hooks.settle()
         prepared = worker.Prepared(entry, setup, Inheritance(control.fileno()))
     except BaseException as error:
         control.send(b"failed " + stage + reply.describe(error).encode(errors="replace")[:2000])
@@ -64,10 +68,10 @@ def _serve(control: _socket.socket, prepared: worker.Prepared) -> None:
 
 
 def _confine(control: _socket.socket, ruleset: int, program: bytes) -> None:
-    worker.limit(resource.RLIMIT_NOFILE, MOST_DESCRIPTORS)
-    worker.limit(resource.RLIMIT_STACK, 8 << 20)
-    worker.limit(resource.RLIMIT_SIGPENDING, 4096)
-    worker.limit(resource.RLIMIT_CORE, 0)
+    kernel.limit(0, resource.RLIMIT_NOFILE, MOST_DESCRIPTORS)
+    kernel.limit(0, resource.RLIMIT_STACK, 8 << 20)
+    kernel.limit(0, resource.RLIMIT_SIGPENDING, 4096)
+    kernel.limit(0, resource.RLIMIT_CORE, 0)
     kernel.adopt_orphans()
     kernel.drop_privileges()
     kernel.enter_landlock(ruleset)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import _socket
 import json
 import os
-import resource
 
 from sandbox.isolation.inside import kernel, loading, reply
 
@@ -35,7 +34,6 @@ class Prepared:
         self.workdir: str | None = setup["workdir"]
         self.filter = kernel.Filter(setup["worker_filter"])
         self.output: int = setup["output"]
-        self.resource_limits = setup["resource_limits"]
         for _ in range(10):  # until the interpreter has specialised this code, once for all forks
             self.rehearse()
 
@@ -45,14 +43,13 @@ class Prepared:
 
 
 def live(
-    prepared: Prepared, control: _socket.socket, channel: int, ruleset: int, order: bytes
+    prepared: Prepared, control: _socket.socket, channel: int, ruleset: int, scratch: bytes
 ) -> NoReturn:
     global own_channel
     own_channel = channel
     try:
         try:
-            memory, scratch = order.split(b" ", 1)
-            _confine(prepared, ruleset, int(memory), os.fsdecode(scratch))
+            _confine(prepared, ruleset, scratch.decode(errors="surrogateescape"))
             prepared.rehearse()
         except BaseException as error:
             control.send(b"failed " + reply.describe(error).encode(errors="replace"))
@@ -71,21 +68,13 @@ def live(
         os._exit(1)
 
 
-def limit(kind: int, most: int) -> None:
-    hard = resource.getrlimit(kind)[1]
-    most = most if hard == resource.RLIM_INFINITY else min(most, hard)
-    resource.setrlimit(kind, (most, most))
-
-
-def _confine(prepared: Prepared, ruleset: int, memory: int, scratch: str) -> None:
+def _confine(prepared: Prepared, ruleset: int, scratch: str) -> None:
+    """The host adds the resource limits: every page that is touched here has to be copied."""
     os.setpgid(0, 0)  # the group is the call: the filter below keeps every descendant in it
     kernel.adopt_orphans()
     kernel.enter_landlock(ruleset)
     prepared.inheritance.renew()
     loading.move_in(scratch, prepared.workdir)
-    limit(resource.RLIMIT_DATA, memory)
-    for kind, most in prepared.resource_limits:
-        limit(kind, most)
     kernel.enter_seccomp(prepared.filter)
 
 

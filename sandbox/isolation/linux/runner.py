@@ -34,12 +34,12 @@ class KernelRunner:
         try:
             with scope.on_cancel(worker.cancel):
                 ending = worker.exchange(request, self._grants, template.inherited_memory)
+            must_wait = self._must_wait(worker, ending)
         finally:
             template.finish(worker)
         if b"PermissionError" in (ending.reply or b"")[:60] and template.has_lost_sources():
             template.retire("its source files changed")
-        # A lone worker that has answered runs nothing more once it is killed: no need to wait.
-        if ending.reply is None or self._grants.limits.processes:
+        if must_wait:
             self._await_end(worker, ending)
         return ending
 
@@ -83,6 +83,14 @@ class KernelRunner:
             self._templates = [old for old in self._templates if not old.has_ended()]
             self._templates.append(Template(self._code, self._grants))
             return self._templates[-1]
+
+    def _must_wait(self, worker: Worker, ending: Ending) -> bool:
+        """A killed worker runs nothing more, but the kernel takes a while to clear it away."""
+        if ending.reply is None or self._grants.files.forbid:  # a last write may be under way
+            return True
+        # Only then is it known what its children used, which is little if the call was brief.
+        was_brief = ending.usage.seconds < job.SAMPLE_SECONDS
+        return worker.most_children > 0 and not (was_brief and worker.is_alone())
 
     def _await_end(self, worker: Worker, ending: Ending) -> None:
         worker.collected.wait(_COLLECT_SECONDS)

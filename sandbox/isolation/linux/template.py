@@ -16,6 +16,7 @@ from contextlib import ExitStack, suppress
 from sandbox.errors import IsolationError
 from sandbox.grants import Grants
 from sandbox.isolation import job, runtime
+from sandbox.isolation.inside import kernel
 from sandbox.isolation.job import Code
 from sandbox.isolation.linux import paths, syscalls
 from sandbox.isolation.linux.group import Group, read_fields
@@ -132,7 +133,7 @@ class Template:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), ruleset.fileno()],
-                env={},
+                env={"LD_BIND_NOW": "1"},  # or each worker would look up the same symbols
                 cwd="/",
                 start_new_session=True,
             )
@@ -155,10 +156,6 @@ class Template:
             ),
             "worker_filter": syscalls.worker_filter(processes=has_children),
             "has_children": has_children,
-            "resource_limits": [
-                (resource.RLIMIT_FSIZE, limits.disk),
-                (resource.RLIMIT_CPU, math.ceil(limits.cpu) + 1),  # the meter is there first
-            ],
         }
 
     def _keep(self) -> None:
@@ -228,7 +225,7 @@ class Template:
         with theirs:
             ours.setblocking(True)  # whatever `socket.setdefaulttimeout` says
             theirs.setblocking(True)
-            order = b"fork %d %b" % (self._data_limit, folder)
+            order = b"fork " + folder
             socket.send_fds(self._control, [order], [theirs.fileno(), slot.ruleset.fileno()])
 
     def _admit(self, pid: int, folder: bytes) -> None:
@@ -236,6 +233,10 @@ class Template:
         if os.getsid(pid) != self._group.pid or os.getpgid(pid) != pid:
             raise IsolationError("its template named a process that is not its own")
         worker = self._workers[pid] = Worker(pid, *self._forking.pop(folder))
+        limits = self._grants.limits
+        kernel.limit(pid, resource.RLIMIT_DATA, self._data_limit)
+        kernel.limit(pid, resource.RLIMIT_FSIZE, limits.disk)
+        kernel.limit(pid, resource.RLIMIT_CPU, math.ceil(limits.cpu) + 1)  # the meter is first
         with self._changed:
             self._ready.append(worker)
             self._changed.notify()

@@ -35,6 +35,12 @@ class Worker(Group):
         """Before its call, a worker's channel is readable only once it has closed."""
         return bool(self._poll.poll(0))
 
+    def is_alone(self) -> bool:
+        """Orphans become its children, so with no child it has no descendant either."""
+        with suppress(OSError), open(f"/proc/{self.pid}/task/{self.pid}/children", "rb", 0) as file:
+            return not self.most_threads and not file.read(1)
+        return False
+
     def cancel(self) -> None:
         self.cancelled = True
         self.lifeline.kill()

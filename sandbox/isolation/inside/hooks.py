@@ -1,0 +1,38 @@
+"""Spares each worker the standard library's fork hooks, which copy a third of its pages.
+
+They repair what other threads left behind, so a template with one thread does not need them.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# `Inheritance` does the work of random's hook.
+_FOR_THREADS = ("threading", "logging", "concurrent.futures.thread", "random")
+
+_register = os.register_at_fork
+_held_back: list[dict[str, Any]] = []
+
+
+def hold_back() -> None:
+    """Call before the tool is imported, unless its workers may fork in their turn."""
+    os.register_at_fork = _register_if_needed
+
+
+def settle() -> None:
+    os.register_at_fork = _register
+    if len(sys._current_frames()) > 1:
+        for hooks in _held_back:
+            _register(**hooks)
+
+
+def _register_if_needed(**hooks: Any) -> None:
+    if sys._getframe(1).f_globals.get("__name__") in _FOR_THREADS:
+        _held_back.append(hooks)
+    else:
+        _register(**hooks)
