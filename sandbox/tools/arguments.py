@@ -13,6 +13,7 @@ MAX_DEPTH = 32
 
 Location = tuple[str | int, ...]
 
+_SCALARS = (int, float, type(None))
 _INTEGERS = range(-(2**63), 2**63)  # what a rule can compare
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _TOO_LARGE = f"The arguments are longer than {MAX_SIZE:,} characters. Send less at a time."
@@ -70,10 +71,13 @@ class _Copier:
         self.room = MAX_SIZE
 
     def copy(self, value: object, at: Location) -> Json:
-        self.room -= 1 + len(value) if isinstance(value, str) else 1
+        """The conversions turn subclasses, such as enums, into the plain value that is logged."""
+        if isinstance(value, str):
+            return self._text(value, at)
+        self.room -= 1
         if self.room < 0:
             raise InvalidArguments(_TOO_LARGE)
-        if isinstance(value, str | int | float | None):
+        if isinstance(value, _SCALARS):
             return _scalar(value, at)
         if len(at) >= MAX_DEPTH:
             raise InvalidArguments(_TOO_DEEP)
@@ -93,16 +97,19 @@ class _Copier:
             here = (*at, key)
             if key in copied:
                 raise _invalid(here, "given twice; send each key once")
-            copied[self.copy(key, here)] = self.copy(value, here)
+            copied[self._text(key, here)] = self.copy(value, here)
         return copied
 
-
-def _scalar(value: str | int | float | None, at: Location) -> Json:
-    # The conversions turn subclasses, such as enums, into the plain value that is logged.
-    if isinstance(value, str):
+    def _text(self, value: str, at: Location) -> str:
+        self.room -= 1 + len(value)
+        if self.room < 0:
+            raise InvalidArguments(_TOO_LARGE)
         if "\0" in value or (not value.isascii() and NOT_TEXT.search(value)):
             raise _invalid(at, "expected text without NUL characters or lone surrogates")
-        return str.__str__(value)
+        return value if type(value) is str else str.__str__(value)
+
+
+def _scalar(value: int | float | None, at: Location) -> Json:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):

@@ -36,7 +36,7 @@ class Validator:
 
     def _complete(self, value: Json, parts: list[Part], at: Location) -> Json:
         """Fill in defaults and refuse undeclared names, at every depth."""
-        if not parts or not isinstance(value, dict | list | float):
+        if not parts or not isinstance(value, (dict, list, float)):
             return value
         parts = self._structure.applying(parts, value)
         if isinstance(value, dict):
