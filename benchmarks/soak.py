@@ -34,8 +34,8 @@ tools:
 def echo(token: str):
     """Return the token, by way of a scratch file if it ends in 1."""
     if token.endswith("1"):
-        Path("token").write_text(token)
-        return Path("token").read_text()
+        (Path.home() / "token").write_text(token)
+        return (Path.home() / "token").read_text()
     return token
 
 
