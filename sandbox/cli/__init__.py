@@ -2,11 +2,12 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
 from sandbox.cli import approvals, audit, call, demo, doctor, init, mcp, policy, run, serve
-from sandbox.cli.common import FAILED, WRONG_USAGE, note
+from sandbox.cli.common import FAILED, WRONG_USAGE, note, say
 from sandbox.errors import PolicyError, SandboxError, ToolError
 
 app = typer.Typer(
@@ -32,6 +33,23 @@ app.add_typer(audit.app, name="audit")
 app.add_typer(policy.app, name="policy")
 app.add_typer(mcp.servers_app, name="servers")
 app.add_typer(serve.tokens_app, name="tokens")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(version("toolcall-sandbox"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -1,9 +1,13 @@
 """`sandbox demo`."""
 
+import re
 from pathlib import Path
+
+import typer
 
 from sandbox.cli import audit
 from sandbox.cli.common import IsolationOption, say
+from sandbox.text import visible
 
 
 def demo(isolation: IsolationOption = None) -> None:
@@ -23,8 +27,15 @@ def demo(isolation: IsolationOption = None) -> None:
         )
     with tempfile.TemporaryDirectory(prefix="demo-") as folder:
         store = Path(folder, "state", "store.db")
-        play(Path(folder, "agent"), store, chosen, say)
+        play(Path(folder, "agent"), store, chosen, _say_in_colour)
         for command in ("list", "verify"):
             say(f"\n$ sandbox audit {command}")
             audit.app([command, "--store", str(store)], standalone_mode=False)
     say("\nNext: `sandbox init` writes a policy, and `sandbox run` starts your model under it.")
+
+
+def _say_in_colour(text: str) -> None:
+    colour = None
+    if result := re.match(r" *<- (\w+)", text):
+        colour = "green" if result[1] == "ok" else "red"
+    typer.secho(visible(text), fg=colour, bold=bool(re.match(r"\n\d\.", text)))

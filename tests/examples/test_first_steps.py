@@ -13,6 +13,11 @@ def statuses(printed):
     return [line.split()[1].rstrip(":") for line in printed.splitlines() if "   <- " in line]
 
 
+def test_the_version_is_the_latest_in_the_changelog(cli):
+    latest = (ROOT / "CHANGELOG.md").read_text("utf-8").split("## ")[1].split()[0]
+    assert cli("--version").stdout == f"{latest}\n"
+
+
 def test_the_demo(cli):
     done = cli("demo")
     assert done.returncode == 0, done.stderr

@@ -1,0 +1,1 @@
+from tests.agent.conftest import no_real_provider, serve  # noqa: F401
