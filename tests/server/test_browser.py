@@ -192,6 +192,8 @@ def test_text_from_a_model_stays_text_and_fits_a_phone(page, server):
         assert "\u202e" not in page.content()
         assert path == "/activity" or "<img src=x" in page.locator("main").inner_text()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        for status in page.locator("main .status").all():
+            assert status.evaluate("(badge) => badge.scrollWidth <= badge.clientWidth")
     expect(page.locator(".arguments mark")).to_have_text(["\\u202e", "\\r"])
     expect(page.locator("#below")).to_be_visible()
 

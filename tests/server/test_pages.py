@@ -51,10 +51,11 @@ def test_the_chart_counts_what_was_decided(server):
     run = server.start(team="charted")
     for amount in (1, 2, 3, 500, 600, 99999, "x"):
         server.call(run, "pay", amount=amount)
+    server.call(run, "unlisted")
     text = server.page("/activity", token=server.shop.token("c", "approver", team="charted")).text
     drawn = {
         name: sum(map(int, re.findall(rf"<title>{name}: (\d+)", text)))
         for name in ("Allowed", "Asked", "Denied", "Not judged")
     }
-    assert drawn == {"Allowed": 3, "Asked": 2, "Denied": 1, "Not judged": 1}
+    assert drawn == {"Allowed": 3, "Asked": 2, "Denied": 2, "Not judged": 1}
     assert 'rect class="median"' in text

@@ -52,7 +52,9 @@ class Chart:
 def chart(calls: Iterable[CallView]) -> Chart | None:
     stats, slim = Stats(), []
     for call in calls:
-        if call.action and call.verdict == "allow":  # an edit made it so, after it had asked
+        if call.status == "denied":  # also by a budget, or as a tool that is not listed
+            call = replace(call, verdict="deny")
+        elif call.action and call.verdict == "allow":  # an edit made it so, after it had asked
             call = replace(call, verdict="ask")
         stats.add(call)
         # Arguments and results can be large, and are not drawn.
