@@ -1,6 +1,7 @@
 """Verifies a store's log, while others write to it, in flat memory."""
 
 import json
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -21,6 +22,8 @@ Progress = Callable[[int, int], object]  # how much is done, of how much
 
 _OPEN = (RUNNING, Status.PENDING.value, APPROVED)
 _LOWEST = -(2**63)
+
+log = logging.getLogger("sandbox.audit")
 
 
 @dataclass(frozen=True)
@@ -130,8 +133,11 @@ def _check_ending(store: Store, chain: Chain, head: Checkpoint | None) -> None:
     path = store.database.head_file
     if chain.seq and not (chain.signed or chain.key):
         raise Broken(1, "No record is signed yet, so the public key alone proves nothing.")
-    if head is None and chain.signed and not store.database.shared and not path.exists():
-        raise AuditError(f"The log's head {path} is missing, so a cut tail would not show.")
+    if head is None and chain.signed and not path.exists():
+        problem = f"The log's head {path} is missing, so a cut tail would not show."
+        if not store.database.shared:
+            raise AuditError(problem)
+        log.warning("%s Verify also on a machine that writes to this store.", problem)
 
 
 def _use_own_key(store: Store, chain: Chain) -> None:

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Read, verify and export the log of all calls.", no_args_is_help=True)
 
-LimitOption = Annotated[int, typer.Option("--limit", "-n", min=0, help="How many of the latest.")]
+LimitOption = Annotated[
+    int, typer.Option("--limit", "-n", min=0, max=10**9, help="How many of the latest.")
+]
 
 
 class Format(StrEnum):

@@ -55,7 +55,8 @@ def call(
     else:
         note(f"{result.status}: {result.content}")
     if result.status is Status.PENDING:
-        note(f"Answer it with: sandbox approvals approve {result.id}")
+        same_store = " (and the same --store)" if store else ""  # a URL may hold a password
+        note(f"Answer it with: sandbox approvals approve {result.id}{same_store}")
         note(f"Then repeat this command with: --run {run.id}")
         raise typer.Exit(WAITING)
     if result.status is not Status.OK:

@@ -47,6 +47,7 @@ def test_list_show_and_stats(bank, run, cli):
     ("arguments", "code", "message"),
     [
         (("list", "--since", "soon"), 2, "expected a time"),
+        (("list", "--limit", 10**20), 2, "--limit"),
         (("list", "--status", "fine"), 2, "no status"),
         (("list", "--store", "mistyped.db"), 1, "no store"),
         (("show", "call_nothing"), 1, "no call"),

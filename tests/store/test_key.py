@@ -56,13 +56,22 @@ def test_a_second_machine_only_reads_until_it_has_the_key(bank, location, move_t
     assert [(each.ok, each.records, each.signed) for each in reports] == [(True, 4, 4)] * 2
 
 
-def test_another_stores_key_writes_nothing(bank, location, move_to, tmp_path):
+def test_another_stores_key_writes_nothing(bank, location, move_to):
     bank.start()
     key_file = move_to("second") / bank.executor.store.database.key_file.name
     key_file.write_text(os.urandom(32).hex())
     with pytest.raises(StoreError, match="is not the key of"):
         bank.start()
     assert bank.log.position() == 2
+
+
+def test_a_machine_with_no_head_says_what_it_cannot_check(bank, postgres_url, move_to, cli):
+    bank.start(store=postgres_url)
+    bank.executor.store.sign()
+    assert cli("audit", "verify", "--store", postgres_url).stderr == ""
+    shutil.copy(bank.executor.store.database.key_file, move_to("second"))
+    done = cli("audit", "verify", "--store", postgres_url)
+    assert done.returncode == 0 and "a cut tail would not show" in done.stderr
 
 
 def test_of_machines_that_start_together_one_makes_the_key(postgres_url, move_to, tmp_path):
