@@ -32,8 +32,39 @@ def test_calls_survive_any_cutting(calls, style, size, repeat_name, repeat_id):
         message.add({"tool_calls": [{**labels, "function": {"name": name}}]})
         if not repeat_id:
             labels.pop("id")
-        for start in range(0, len(arguments), size):
-            function = {"name": name * repeat_name, "arguments": arguments[start : start + size]}
+        for piece in cut(arguments, size):
+            function = {"name": name * repeat_name, "arguments": piece}
             message.add({"tool_calls": [{**labels, "function": function}]})
     functions = [call["function"] for call in message.message()["tool_calls"]]
     assert [(function["name"], function["arguments"]) for function in functions] == calls
+
+
+def cut(text, size):
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(CALLS, st.sampled_from(sorted(LABELS)), st.integers(1, 9), st.data())
+def test_labelled_calls_survive_any_interleaving(calls, style, size, data):
+    message, waiting = StreamedMessage(), []
+    for number, (name, arguments) in enumerate(calls):
+        message.add({"tool_calls": [{**LABELS[style](number), "function": {"name": name}}]})
+        waiting.append(cut(arguments, size))
+    turns = [number for number, pieces in enumerate(waiting) for _ in pieces]
+    for number in data.draw(st.permutations(turns)):
+        function = {"arguments": waiting[number].pop(0)}
+        message.add({"tool_calls": [{**LABELS[style](number), "function": function}]})
+    functions = [call["function"] for call in message.message()["tool_calls"]]
+    assert [(function["name"], function["arguments"]) for function in functions] == calls
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.text("a 好", min_size=1), st.text("a 好", min_size=1), st.integers(1, 4))
+def test_prose_is_joined_and_labels_are_not(reasoning, content, size):
+    message = StreamedMessage()
+    labels = {"role": "assistant", "extra_content": {"google": {"thought_signature": "S"}}}
+    for name, text in (("reasoning_content", reasoning), ("content", content)):
+        for piece in cut(text, size):
+            message.add({**labels, "content": None, "reasoning_content": "", name: piece})
+    prose = {"reasoning_content": reasoning, "content": content}
+    assert message.message() == {**labels, **prose, "tool_calls": []}
