@@ -19,7 +19,7 @@ Where = tuple[str | int, ...]
 T = TypeVar("T")
 
 MAX_BYTES = 2_000_000
-MAX_EVENTS = 500_000  # with aliases written out
+MAX_EVENTS = 100_000  # with aliases written out
 MAX_REPEATED = 2_000_000  # characters that aliases stand for
 MAX_DEPTH = 64
 
@@ -120,7 +120,9 @@ class Document:
                 if flat[start].anchor:
                     anchors[flat[start].anchor] = slice(start, len(flat))
             if len(flat) > MAX_EVENTS or repeated > MAX_REPEATED or len(opened) > MAX_DEPTH:
-                raise self._at(event, "the file is nested too deeply, or repeats too much.")
+                raise self._at(
+                    event, "the file is nested too deeply, is too long, or repeats too much."
+                )
         return flat
 
     def _joined(self, event: Any) -> str:

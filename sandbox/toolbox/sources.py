@@ -20,28 +20,34 @@ from sandbox.tools.tool import Tool
 MOST_ENTRIES = 20_000  # looked at in a search; modules that are already imported need none
 
 
-def imported_tools(policy: Policy) -> dict[str, Tool[..., Any]]:
-    """Each file's `Tool`s, also those in a list, and its plain functions that the policy names."""
+def imported_tools(policy: Policy) -> tuple[dict[str, Tool[..., Any]], list[str]]:
+    """Each file's `Tool`s, also those in a list, and its plain functions that the policy names.
+
+    With them come the names of all its plain functions, for a hint at a misspelled one.
+    """
     wanted = {entry.use for entry in policy.tools.values()}
     found: dict[str, Tool[..., Any]] = {}
+    names: list[str] = []
     for index, path in enumerate(policy.imports):
         try:
             module = _import(path)
         except Exception as error:
             problem = error if isinstance(error, SandboxError) else repr(error)
             raise policy.error(("import", index), f"Importing {path} failed: {problem}") from error
-        own = {
-            name: Tool(value, name=name)
+        functions = {
+            name: value
             for name, value in vars(module).items()
-            if name in wanted and inspect.isfunction(value) and value.__module__ == module.__name__
+            if inspect.isfunction(value) and value.__module__ == module.__name__
         }
+        names += functions
+        own = {name: Tool(value, name=name) for name, value in functions.items() if name in wanted}
         for value in list(vars(module).values()):
             members = value if isinstance(value, list | tuple) else [value]
             own |= {member.name: member for member in members if isinstance(member, Tool)}
         for name, made in own.items():
             if found.setdefault(name, made).function is not made.function:
                 raise policy.error(("import", index), f"Two files define {name!r}. Rename one.")
-    return found
+    return found, names
 
 
 def search_path() -> tuple[list[str], list[str]]:

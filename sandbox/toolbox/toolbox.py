@@ -40,7 +40,8 @@ class Toolbox:
         dry: bool = False,
     ) -> None:
         self._policy = policy
-        self._own = sources.imported_tools(policy) | _by_name(tools)
+        imported, self._function_names = sources.imported_tools(policy)
+        self._own = imported | _by_name(tools)
         self._grantor = Grantor(policy, self._own, protected, isolation, dry=dry)
         self._capacity = Capacity()
         self.secrets = self._grantor.secrets
@@ -75,7 +76,7 @@ class Toolbox:
         if entry.use in self._own:
             return None
         if entry.use not in BUILTINS:
-            hint = did_you_mean(entry.use, [*self._own, *BUILTINS]) or (
+            hint = did_you_mean(entry.use, [*self._own, *self._function_names, *BUILTINS]) or (
                 " List its file under `import:`, or pass it to Executor(tools=...)."
             )
             raise self._policy.error(

@@ -382,3 +382,9 @@ def test_a_host_tool_cannot_change_the_runs_context(offer):
     run = offer(meddle, mode="host", context={"roles": []})
     assert run.call("meddle", {}).status == "ok"
     assert run.context == {"roles": []}
+
+
+def test_a_misspelled_function_of_an_imported_file_gets_a_hint(make_executor, tmp_path):
+    (tmp_path / "shop.py").write_text("def refund(amount: int): ...")
+    with pytest.raises(PolicyError, match="Did you mean 'refund'"):
+        make_executor("import: [shop.py]\ntools: {refnd: allow}")
