@@ -2,14 +2,12 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
 import uuid
 
 import httpx
-import pytest
 
 from sandbox.server.tokens import Role, Tokens
 from sandbox.store import open_store
@@ -60,13 +58,6 @@ tools:
     files: {write: [.]}
     after_untrusted: allow
 """
-
-
-def need(program):
-    found = shutil.which(program)
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not on PATH.")
-    return found
 
 
 def until(condition):

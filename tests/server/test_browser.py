@@ -5,7 +5,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from sandbox.audit.search import TEXT_WINDOW
 from sandbox.store import open_store
-from tests.server.shop import need
+from tests.programs import need
 
 OFFLINE = [
     "--disable-gpu",

@@ -16,7 +16,8 @@ import pexpect
 from sandbox import Executor
 from sandbox.audit import AuditLog
 from sandbox.store import open_store
-from tests.server.shop import need, tool_call, until
+from tests.programs import need
+from tests.server.shop import tool_call, until
 
 ROOT = Path(__file__).parents[2]
 

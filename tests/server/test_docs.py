@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.server.shop import need
+from tests.programs import need
 
 PAGE = (Path(__file__).parents[2] / "docs" / "http-api.md").read_text("utf-8")
 FIRST_CALL, TOKENS = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)

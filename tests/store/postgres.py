@@ -19,6 +19,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from tests.programs import need
+
 
 class Server:
     """Listens on loopback only, and keeps its data in a folder of its own."""
@@ -81,10 +83,8 @@ class Server:
 
 
 def _programs():
-    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default="")
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")
-    return Path(found).resolve().parent
+    debians = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+    return Path(need("initdb", os.pathsep.join([os.environ["PATH"], *debians]))).resolve().parent
 
 
 @cache
