@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from sandbox.calls import Json, JsonObject, Result, ToolCall
 from sandbox.errors import Refusal
-from sandbox.gate import tracing
 from sandbox.gate.attempt import Attempt, RunState, keyed_id, new_id
 from sandbox.gate.batch import Batches
 from sandbox.gate.recorder import Recorder
@@ -154,11 +153,7 @@ class Run:
 
     def _withhold(self, call: ToolCall, record: Callable[[Attempt], Result]) -> Result:
         [attempt] = self._attempts([call], None, Scope())
-        span, result = tracing.start(attempt, self._services.recorder), None
-        try:
-            return (result := record(attempt))
-        finally:
-            span.end(result)
+        return self._services.batches.withhold(attempt, record)
 
     def _results(self, sent: Sequence[ToolCall], key: str | None, scope: Scope) -> list[Result]:
         return self._services.batches.results(self._attempts(sent, key, scope)) if sent else []

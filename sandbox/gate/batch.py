@@ -53,7 +53,10 @@ class Batches:
 
     def turn_away(self, attempts: Sequence[Attempt]) -> list[Result]:
         end = partial(self._recorder.end, status=Status.LIMIT, content=_OVERLOADED)
-        return [self._begin(attempt, partial(end, attempt))() for attempt in attempts]
+        return [self.withhold(attempt, end) for attempt in attempts]
+
+    def withhold(self, attempt: Attempt, record: Callable[[Attempt], Result]) -> Result:
+        return self._begin(attempt, partial(record, attempt))()
 
     def _in_order(self, attempts: Sequence[Attempt], threads: ThreadPoolExecutor) -> list[Result]:
         """Steps 1 to 4 stay in this thread, so prompts, budgets and the log keep the order."""

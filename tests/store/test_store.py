@@ -12,6 +12,7 @@ import pytest
 
 from sandbox import Status, tool
 from sandbox.audit import AuditLog
+from sandbox.calls import ToolCall
 from sandbox.errors import StoreError
 from sandbox.store import database, keeper, open_store, schema
 from sandbox.store import sqlite as sqlite_store
@@ -93,6 +94,7 @@ def test_a_locked_store_stops_the_call(bank, location, monkeypatch):
     run = bank.start()
     with open_store() as other, other.write():
         result = run.call("pay", {"amount": 1})
+        assert run.deny(ToolCall("pay", {}), "No.").status is Status.ERROR
     assert (result.status, bank.paid) == (Status.ERROR, [])
     assert "did not run" in result.content
     assert run.call("pay", {"amount": 1}).status is Status.OK
