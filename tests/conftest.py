@@ -1,9 +1,13 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
 
 import pytest
+
+# A background job ignores Ctrl-C, and would pass that on to the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -87,14 +87,7 @@ def test_a_host_that_is_stopped_in_a_call(write_policy, tmp_path, cli, stop, sta
     write_policy("workdir: workspace\nfiles: {write: [.]}\ntools: {run_command: allow}")
     arguments = json.dumps({"argv": ["sh", "-c", "touch started; sleep 30"]})
     command = [sys.executable, "-P", "-m", "sandbox", "call", "run_command", arguments]
-    with subprocess.Popen(
-        command,
-        cwd=tmp_path,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # a background job's is off
-    ) as host:
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as host:
         while not (tmp_path / "workspace/started").exists():
             assert host.poll() is None
             time.sleep(0.01)
