@@ -1,14 +1,13 @@
 """Answers the few system calls that neither Landlock nor a filter can judge."""
 
 import errno
-import os
-import signal
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
 
 from seccompy.notify import Listener
 
+from sandbox import pidfd
 from sandbox.grants import Grants
 from sandbox.isolation.linux import metadata, syscalls
 from sandbox.isolation.linux.caller import Caller, failure
@@ -119,9 +118,9 @@ def _send(caller: Caller, pids: list[int]) -> None:
     for pid in sorted(pids, key=lambda pid: pid == sender):
         if pid == sender:
             caller.answer()
-        with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as pinned:
+        with suppress(OSError), open(pidfd.open_process(pid), "rb", buffering=0) as pinned:
             if group_of(pid) == caller.group.pid:
-                signal.pidfd_send_signal(pinned.fileno(), caller.integer(1))
+                pidfd.send_signal(pinned.fileno(), caller.integer(1))
     caller.answer()
 
 

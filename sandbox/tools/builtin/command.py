@@ -8,6 +8,7 @@ import sys
 import time
 from typing import Any
 
+from sandbox import pidfd
 from sandbox.errors import LimitReached
 from sandbox.output import Capture
 from sandbox.tools.builtin.setup import Setup
@@ -73,7 +74,7 @@ def _run_confined(
         setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
     )
     pipes = {out: streams[0], err: streams[1]}
-    exited = os.pidfd_open(pid)
+    exited = pidfd.open_process(pid)
     code = None
     while code is None and (left := deadline - time.monotonic()) > 0:
         ready = select.select([*pipes, exited], [], [], min(left, 0.05))[0]
