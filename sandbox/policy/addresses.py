@@ -1,5 +1,6 @@
 """Parses paths, URLs and mail addresses. Whatever two programs could read differently fails."""
 
+import errno
 import ipaddress
 import os
 import re
@@ -83,15 +84,24 @@ def within(workdir: str, path: str, folder: str) -> bool:
     joined = os.path.join(workdir, path)
     # The kernel follows a link before "..", and many programs drop ".." first.
     readings = {joined, os.path.normpath(joined)}
-    answers = {_below(os.path.realpath(reading), folder) for reading in readings}
+    answers = {_below(_resolved(reading), folder) for reading in readings}
     if len(answers) > 1 or any(map(_PER_PROCESS.match, readings)):
         raise ValueError("within() was given a path that leads to more than one place")
     return answers.pop()
 
 
+def _resolved(path: str) -> str:
+    """At a loop of links, realpath silently gives up, or from Python 3.13 steps over it."""
+    resolved = os.path.realpath(path)
+    try:
+        os.stat(path)
+    except OSError as error:
+        if error.errno == errno.ELOOP or os.path.realpath(resolved) != resolved:
+            raise ValueError("within() was given a path with a loop of links") from None
+    return resolved
+
+
 def _below(path: str, folder: str) -> bool:
-    if os.path.realpath(path) != path:  # realpath gives up, silently, at a loop of links
-        raise ValueError("within() was given a path with a loop of links")
     if inside(path, folder):
         return True
     # macOS and Windows open "SECRETS" as "secrets".

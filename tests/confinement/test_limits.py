@@ -84,7 +84,7 @@ def test_pages_that_forks_share_count_once(python):
 @pytest.mark.parametrize(
     "code",
     [
-        "import os; os.memfd_create('x')",
+        "import ctypes, os; os.fstat(ctypes.CDLL(None).memfd_create(b'x', 0))",
         "import ctypes; assert ctypes.CDLL(None).shmget(0, 0, 0) == -1; open('/dev/shm/x', 'x')",
         "import os, tempfile; os.posix_fallocate(tempfile.mkstemp()[0], 0, 20 << 20)",
         "import resource as r; r.setrlimit(r.RLIMIT_DATA, (-1, -1))",
