@@ -1,7 +1,7 @@
 """Times a whole gated, confined, logged call against peers, interleaved in one run.
 
 pip install sandlock numpy    # and bubblewrap, from your system's packages
-python benchmarks/calls.py [ROUNDS]
+python benchmarks/calls.py [CALLS]
 """
 
 import shutil
@@ -54,14 +54,15 @@ def ours(executor, name, arguments):
     return seconds
 
 
-def paced(title, contenders, rounds):
+def paced(title, contenders, calls, in_a_row=10):
     times = {name: [] for name in contenders}
-    for number in range(-3, rounds):  # the first rounds warm up
+    for turn in range(-1, calls // in_a_row):  # the first turn warms up
         for name, seconds in contenders.items():
-            time.sleep(PAUSE)
-            taken = seconds()
-            if number >= 0:
-                times[name].append(taken * 1000)
+            for _ in range(in_a_row):
+                time.sleep(PAUSE)
+                taken = seconds()
+                if turn >= 0:
+                    times[name].append(taken * 1000)
     print(f"\n{title:44} median ms   p99 ms    ratio")
     base = statistics.median(times["ours"])
     for name, taken in times.items():
@@ -92,14 +93,15 @@ def flat_out(title, executor, callers, calls, turns=4):
         print(f"  {name:42}{rate:10.0f}{taken / seconds['ours']:17.1f}x")
 
 
-def compare(executor, peer, rounds):
+def compare(executor, peer, calls):
     small = {
         "ours": ours(executor, "add", SUM),
         "sandlock fork(1)": partial(peer.seconds, sandlock_fork),
         "subprocess.run, unconfined": partial(peer.seconds, unconfined, *PYTHON, SUM_JOB, SUM),
         "sandlock run, with limits": partial(peer.seconds, sandlock_run, *PYTHON, SUM_JOB, SUM),
     }
-    paced("Add two numbers", small, rounds)
+    paced("Add two numbers", small, calls)
+    paced("The same, each after the others' calls", small, calls, in_a_row=1)
 
     command = {
         "ours": ours(executor, "run_command", {"argv": ["true"]}),
@@ -107,24 +109,24 @@ def compare(executor, peer, rounds):
     }
     if shutil.which("bwrap"):
         command["bubblewrap"] = partial(peer.seconds, bubblewrap, "true")
-    paced("Run `true`", command, rounds)
+    paced("Run `true`", command, calls)
 
     numpy = {
         "ours": ours(executor, "run_python", {"code": NUMPY_JOB}),
         "sandlock run, with limits": partial(peer.seconds, sandlock_run, *PYTHON, NUMPY_JOB),
     }
-    paced("One line of numpy", numpy, max(rounds // 5, 10))
+    paced("One line of numpy", numpy, max(calls // 5, 10))
 
-    flat_out("Back to back", executor, 1, rounds)
-    flat_out("32 callers", executor, 32, 2 * rounds)
+    flat_out("Back to back", executor, 1, calls)
+    flat_out("32 callers", executor, 32, 2 * calls)
 
 
-def main(rounds=300):
+def main(calls=500):
     with tempfile.TemporaryDirectory() as folder, closing(Peer()) as peer:
         policy = Path(folder, "policy.yaml")
         policy.write_text(POLICY)
         with Executor(policy, [add], store=Path(folder, "store.db")) as executor:
-            compare(executor, peer, int(rounds))
+            compare(executor, peer, int(calls))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Context, Decimal
+from functools import lru_cache
 
 from sandbox.calls import Charge
 from sandbox.errors import OverBudget
@@ -31,8 +32,7 @@ def _entry(sql: Sql, run_id: str, charge: Charge) -> tuple[str, int, str]:
     amount = Decimal(str(charge.amount))
     if not amount.is_finite() or amount < 0:
         raise OverBudget("An amount that counts toward a budget must be zero or more.")
-    # Hashed, because an account's name may hold an argument, of any length or secrecy.
-    account = (run_id if charge.per_run else "") + digest(to_json(charge.account))[:32]
+    account = (run_id if charge.per_run else "") + _hashed(charge.account)
     last, total = _total(sql, account, _FOR_EVER)
     spent = total = _EXACT.add(total, amount)
     clock = now()
@@ -42,6 +42,12 @@ def _entry(sql: Sql, run_id: str, charge: Charge) -> tuple[str, int, str]:
     if spent > Decimal(str(charge.maximum)):
         raise OverBudget(charge.refusal)
     return account, max(clock, last + 1), str(total)
+
+
+@lru_cache(maxsize=1024)
+def _hashed(account: str) -> str:
+    """An account's name may hold an argument, of any length or secrecy."""
+    return digest(to_json(account))[:32]
 
 
 def _total(sql: Sql, account: str, until: int) -> tuple[int, Decimal]:

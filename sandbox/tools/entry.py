@@ -44,9 +44,11 @@ class Entry:
 
             self._converters = {n: TypeAdapter(t).validate_python for n, t in self.types.items()}
 
-    def rehearse(self) -> object:
+    def understudy(self) -> Entry:
         """Goes through the motions of a call, with no effect. A user's function is never tried."""
-        return self.rehearsal(*self.leading) if self.rehearsal else {"a": [1, "text"]}
+        understudy = Entry(self.rehearsal or (lambda *_: [1, "text"]))
+        understudy.leading = self.leading
+        return understudy
 
     def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
         keywords = {}

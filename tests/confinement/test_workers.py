@@ -61,6 +61,17 @@ def test_a_worker_has_no_capabilities_and_only_its_channel(python):
     assert len(descriptors) == 1
 
 
+def test_a_tool_is_entered_only_for_a_call(make_executor, tmp_path):
+    def tally():
+        with open("tally", "a") as file:
+            file.write("x")
+
+    policy = "workdir: workspace\ntools: {tally: {default: allow, files: {write: [.]}}}"
+    assert make_executor(policy, tally).start().call("tally").status == "ok"
+    time.sleep(0.2)  # for the next workers to get ready
+    assert (tmp_path / "workspace/tally").read_text() == "x"
+
+
 def test_a_worker_cannot_signal_its_template(python):
     call = python()
     template = value(call("import os; os.getppid()"))

@@ -13,8 +13,8 @@ class Program:
     def prepare(self) -> None:
         pass
 
-    def rehearse(self) -> None:
-        pass
+    def understudy(self) -> object:
+        return lambda *_: None
 
     def __call__(self, argv: list[str], info: object) -> None:
         errors = os.open(os.path.join(os.environ["TMPDIR"], ERRORS), os.O_WRONLY | os.O_CREAT)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from sandbox.isolation.inside.inheritance import Inheritance
 
-_REHEARSAL = b'[{"a": 1, "b": "text"}, ["call", "run", {}]]'
+_REHEARSAL = b'[{}, ["call", "run", {"a": 1, "b": "text"}]]'
 _CHUNK = 4096
 _ADVICE = (
     "\n[This tool is confined to the `files`, `network` and `limits.processes` that the policy"
@@ -30,6 +30,7 @@ class Prepared:
 
     def __init__(self, entry: Any, setup: dict[str, Any], inheritance: Inheritance) -> None:
         self.entry = entry
+        self.understudy = entry.understudy()
         self.inheritance = inheritance
         self.workdir: str | None = setup["workdir"]
         self.filter = kernel.Filter(setup["worker_filter"])
@@ -39,7 +40,11 @@ class Prepared:
 
     def rehearse(self) -> None:
         """Touch the pages that a call needs, so that they are copied before it arrives."""
-        _answer(_REHEARSAL, lambda *_: self.entry.rehearse(), self.output)
+        incoming, outgoing = os.pipe()
+        os.write(outgoing, len(_REHEARSAL).to_bytes(8) + _REHEARSAL)
+        _serve(incoming, outgoing, self.understudy, self.output)
+        os.close(incoming)
+        os.close(outgoing)
 
 
 def live(
@@ -57,13 +62,8 @@ def live(
         control.send(b"ready %d %b" % (os.getpid(), scratch))
         control.close()
         os.set_inheritable(channel, False)
-        pid = os.getpid()
-        request = _receive(channel)
-        answer = memoryview(_answer(request, prepared.entry, prepared.output))
-        if os.getpid() == pid:  # not a child that the tool forked and let return
-            while answer:
-                answer = answer[os.write(channel, answer) :]
-            os.read(channel, 1)  # stay, so that the host can read what this process used
+        _serve(channel, channel, prepared.entry, prepared.output)
+        os.read(channel, 1)  # stay, so that the host can read what this process used
     finally:
         os._exit(1)
 
@@ -87,7 +87,12 @@ def _receive(channel: int) -> bytes:
     return b"".join(parts)[8:]
 
 
-def _answer(request: bytes, entry: Any, output: int) -> bytes:
-    arguments, info = _decode(request.decode())
+def _serve(incoming: int, outgoing: int, entry: Any, output: int) -> None:
+    pid = os.getpid()
+    arguments, info = _decode(_receive(incoming).decode())
     members = reply.perform(lambda: entry(arguments, info), reply.run_to_end, output, _ADVICE)
-    return reply.frame(members, loading.printed.take())
+    if os.getpid() != pid:  # a child that the tool forked and let return
+        os._exit(1)
+    answer = memoryview(reply.frame(members, loading.printed.take()))
+    while answer:
+        answer = answer[os.write(outgoing, answer) :]

@@ -183,6 +183,8 @@ class Template:
                 self._ear.recv(4096)
             elif self._supervisor and event & select.POLLIN:
                 self._supervisor.answer_next()
+                if len(events) == 1:
+                    return  # a fork now would take a core from the call that is under way
             else:  # no process is left to ask
                 self._poll.unregister(descriptor)
         while self.has_started and not self.problem and self._is_short_of_workers():

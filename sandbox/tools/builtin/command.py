@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from sandbox import pidfd
@@ -57,7 +58,10 @@ def prepare(setup: Setup) -> None:
 
 
 def rehearse(setup: Setup) -> object:
-    return {"program": shutil.which("sh"), "stdout": Capture(1).take(), "all": {**os.environ}}
+    with suppress(TypeError):  # it reads the environment first, and starts nothing
+        os.posix_spawn("", ["sh"], os.environ, file_actions=[()])
+    select.select([], [], [], 0)
+    return {"program": shutil.which("sh"), "stdout": Capture(1).take()}
 
 
 def _run_confined(
