@@ -82,12 +82,13 @@ class Batches:
                 waiting |= results[-1].status is Status.PENDING
             held = waiting and effects
             finish = self._begin(attempt, partial(take, attempt, held))
-            if effects:
-                results.append(finish())
-                waiting |= results[-1].status is Status.PENDING
+            if effects or attempt is attempts[-1]:  # the last needs no thread of its own
+                result = finish()
+                results += [*(future.result() for future in reading), result]
+                waiting |= result.status is Status.PENDING
             else:
                 reading.append(threads.submit(contextvars.copy_context().run, finish))
-        return results + [future.result() for future in reading]
+        return results
 
     def _begin(
         self, attempt: Attempt, take: Callable[[], Admitted | Result]
