@@ -17,6 +17,8 @@ def among(names: Collection[str], forbid: Collection[str]) -> list[str]:
     # Git takes such a folder for a repository too, whatever its name.
     if ".git" in wanted and ({"objects", "refs"} <= present or "commondir" in present):
         wanted.add("head")
+    if present.isdisjoint(wanted):
+        return []
     return [name for name in names if name.casefold() in wanted]
 
 
@@ -31,9 +33,10 @@ def find(files: Files, *, unlock: bool = False) -> Iterator[str]:
                 entries = {entry.name: entry for entry in listing}
             found = among(entries, files.forbid)
             for name, entry in entries.items():
-                if name in found or len(os.fsencode(entry)) > _LONGEST_PATH:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if name in found or (is_folder and len(os.fsencode(entry)) > _LONGEST_PATH):
                     yield entry.path
-                elif entry.is_dir(follow_symlinks=False):
+                elif is_folder:
                     waiting.append(entry.path)
 
 
