@@ -1,0 +1,37 @@
+"""Every tool of these starters works, also on the limited hosts. `coding` is in test_files.py."""
+
+from pathlib import Path
+
+import pytest
+
+from sandbox import Executor
+from tests.confinement.test_network import resolver, serve  # noqa: F401
+
+POLICIES = Path(__file__).parents[2] / "policies"
+
+
+@pytest.mark.parametrize("starter", ["assistant", "research"])
+def test_each_tool_works(starter, tmp_path, serve):  # noqa: F811
+    site = f"127.0.0.1:{serve().server_port}"
+    text = (POLICIES / f"{starter}.yaml").read_text("utf-8")
+    (tmp_path / "policy.yaml").write_text(text.replace("docs.python.org]", f'"{site}"]'))
+    (tmp_path / "workspace").mkdir()
+    steps = [
+        ("calculator", {"expression": "6 * 7"}, "42"),
+        ("get_current_time", {"timezone": "Asia/Tokyo"}, "+09:00"),
+        ("run_python", {"code": "sum(range(10))"}, "45"),
+        ("http_request", {"url": f"http://{site}/"}, "你好"),
+        ("write_file", {"path": "a.txt", "content": "old"}, "a.txt"),
+        ("edit_file", {"path": "a.txt", "old_text": "old", "new_text": "new"}, "a.txt"),
+        ("read_file", {"path": "a.txt"}, "new"),
+        ("list_files", {}, "a.txt"),
+        ("delete_file", {"path": "a.txt"}, "a.txt"),
+    ]
+    with Executor(tmp_path / "policy.yaml", approver=lambda request: True) as executor:
+        run, untried = executor.start(), {s["function"]["name"] for s in executor.schemas()}
+        for name, arguments, expected in steps:
+            if name in untried:
+                untried.remove(name)
+                result = run.call(name, arguments)
+                assert (result.status, expected in result.content) == ("ok", True), result
+    assert not untried
