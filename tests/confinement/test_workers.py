@@ -122,6 +122,49 @@ def test_fork_hooks_run_where_they_matter(make_executor, tmp_path, holder):
     assert run.call("look").value == [["seen"], True, 1]
 
 
+RESTARTS_ITS_THREAD = """
+import os, random, threading, time
+
+def start():
+    exporter.id = random.random()
+    exporter.thread = threading.Thread(target=time.sleep, args=(60,), daemon=True)
+    exporter.thread.start()
+
+def exporter():
+    return [exporter.id, exporter.thread.is_alive()]
+
+if os.environ.get("USER") == "sandbox":
+    start()
+    os.register_at_fork(after_in_child=start)
+"""
+
+
+def test_a_fork_hook_of_a_tool_runs_after_those_of_the_standard_library(make_executor, tmp_path):
+    (tmp_path / "restarts.py").write_text(RESTARTS_ITS_THREAD)
+    run = make_executor("import: [restarts.py]\ntools: {exporter: allow}").start()
+    ids, alive = zip(*(run.call("exporter").value for _ in range(3)), strict=True)
+    assert all(alive)
+    assert len(set(ids)) == 3
+
+
+FREEZES = """
+import gc, os, random
+
+own = random.Random()
+if os.environ.get("USER") == "sandbox":
+    gc.freeze()
+
+def draw():
+    return [random.random(), own.random()]
+"""
+
+
+def test_random_numbers_differ_after_an_import_that_freezes_its_objects(make_executor, tmp_path):
+    (tmp_path / "freezes.py").write_text(FREEZES)
+    run = make_executor("import: [freezes.py]\ntools: {draw: allow}").start()
+    assert len({number for _ in range(3) for number in run.call("draw").value}) == 6
+
+
 @pytest.mark.parametrize("isolation", ["kernel", "process"])
 @pytest.mark.parametrize("crash", ["os._exit(3)", "ctypes.string_at(0)", "os.abort()"])
 def test_a_crash_costs_one_call(python, crash, isolation):

@@ -27,12 +27,18 @@ def hold_back() -> None:
 def settle() -> None:
     os.register_at_fork = _register
     if len(sys._current_frames()) > 1:
-        for hooks in _held_back:
-            _register(**hooks)
+        _release()
+
+
+def _release() -> None:
+    os.register_at_fork = _register
+    while _held_back:
+        _register(**_held_back.pop(0))
 
 
 def _register_if_needed(**hooks: Any) -> None:
     if sys._getframe(1).f_globals.get("__name__") in _FOR_THREADS:
         _held_back.append(hooks)
     else:
+        _release()  # this hook may count on them to have run, to start a thread or draw a number
         _register(**hooks)

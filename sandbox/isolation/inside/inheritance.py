@@ -24,6 +24,7 @@ class Inheritance:
             for number in range(3, MOST_DESCRIPTORS)
             if number != own_descriptor and os.path.lexists(f"/proc/self/fd/{number}")
         ]
+        gc.unfreeze()  # what an import has frozen would not be found
         self.seeded = _instances("random", "Random")
         self.bit_generators = _instances("numpy.random", "BitGenerator")
 
