@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sandbox import extras
 from sandbox.cli.common import (
     DEFAULT_POLICY,
     IsolationOption,
@@ -143,11 +144,8 @@ def revoke(
 
 
 def _need_extra() -> None:
-    if all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
-        return
-    project = Path(__file__).parents[2]
-    source = project if (project / "pyproject.toml").exists() else "/path/to/toolcall-sandbox"
-    raise SandboxError(f'`sandbox serve` needs its extra: pip install "{source}[server]"')
+    if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
+        raise SandboxError(extras.advice("`sandbox serve`", "server"))
 
 
 def _first_tokens(store: "Store") -> None:

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
-from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, StructuredTool
-from langgraph.prebuilt import ToolRuntime
-
+from sandbox import extras
 from sandbox.calls import JsonObject, Result, Status
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
 from sandbox.tools.wire import CUT_OFF, is_cut_short
+
+with extras.needed("langchain"):
+    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+    from langchain_core.runnables import RunnableConfig
+    from langchain_core.tools import BaseTool, StructuredTool
+    from langgraph.prebuilt import ToolRuntime
 
 # An argument that `ToolNode` fills in, and takes away from a model that tries to.
 _RUNTIME = "_sandbox_runtime"

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from agents import AgentBase, FunctionTool, RunContextWrapper, Tool, Usage
-from agents.tool_context import ToolContext
-from agents.tracing import FunctionSpanData, Span, get_current_span
-
+from sandbox import extras
 from sandbox.calls import Json
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
 from sandbox.tools.wire import CUT_OFF
+
+with extras.needed("openai-agents"):
+    from agents import AgentBase, FunctionTool, RunContextWrapper, Tool, Usage
+    from agents.tool_context import ToolContext
+    from agents.tracing import FunctionSpanData, Span, get_current_span
 
 _UNSEEN = "Tools outside the gate, or other agents, took part. What they read is not known here."
 

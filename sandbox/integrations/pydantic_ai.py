@@ -3,21 +3,23 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic_ai import AbstractToolset, RunContext, ToolDefinition, ToolsetTool
-from pydantic_ai._run_context import get_current_run_context
-from pydantic_ai.messages import (
-    BaseToolReturnPart,
-    ModelResponse,
-    RetryPromptPart,
-    TextContent,
-    ToolReturnPart,
-    UserPromptPart,
-)
-
+from sandbox import extras
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
 from sandbox.run import Run
 from sandbox.tools.wire import CUT_OFF, is_cut_short
+
+with extras.needed("pydantic-ai"):
+    from pydantic_ai import AbstractToolset, RunContext, ToolDefinition, ToolsetTool
+    from pydantic_ai._run_context import get_current_run_context
+    from pydantic_ai.messages import (
+        BaseToolReturnPart,
+        ModelResponse,
+        RetryPromptPart,
+        TextContent,
+        ToolReturnPart,
+        UserPromptPart,
+    )
 
 _AS_SENT = "_sandbox_as_sent"
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
+from sandbox import extras
 from sandbox.calls import Isolation
 from sandbox.errors import IsolationError
 from sandbox.grants import Destination, Grants
@@ -16,7 +17,7 @@ from sandbox.servers.installation import Installation
 from sandbox.servers.link import Link
 
 PROCESSES = 16  # unless the policy says otherwise: most servers start a program now and then
-NO_SDK = 'MCP needs its SDK. In the clone: pip install ".[mcp]"'
+NO_SDK = extras.advice("MCP", "mcp")
 
 _PORTS = {"http": 80, "https": 443}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")

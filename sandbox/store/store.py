@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+from sandbox import extras
 from sandbox.calls import JsonObject
 from sandbox.errors import StoreError
 from sandbox.store import schema
@@ -142,9 +143,7 @@ def _database(location: str) -> Database:
         try:
             from sandbox.store.postgres import Postgres
         except ImportError as error:
-            raise StoreError(
-                'A PostgreSQL store needs its driver. In the clone: pip install ".[postgres]"'
-            ) from error
+            raise StoreError(extras.advice("A PostgreSQL store", "postgres")) from error
         return Postgres(location, keys or state_folder())
     if "://" in location or location == ":memory:":
         raise StoreError("A store is the path of a SQLite file, or a postgresql:// URL.")
