@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.programs import need
+
 
 def value(result):
     assert result.status == "ok", result
@@ -163,6 +165,23 @@ def test_random_numbers_differ_after_an_import_that_freezes_its_objects(make_exe
     (tmp_path / "freezes.py").write_text(FREEZES)
     run = make_executor("import: [freezes.py]\ntools: {draw: allow}").start()
     assert len({number for _ in range(3) for number in run.call("draw").value}) == 6
+
+
+def test_a_library_can_be_loaded_with_a_symbol_left_unbound(make_executor, tmp_path):
+    plugin = tmp_path / "plugins/plugin.so"
+    plugin.parent.mkdir()
+    build = [need("gcc"), "-shared", "-fPIC", "-Wl,-z,lazy", "-xc", "-", "-o", plugin]
+    subprocess.run(build, input=b"int absent(void); int f(void) { return absent(); }", check=True)
+
+    def load() -> bool:
+        import ctypes
+
+        dlopen = ctypes.CDLL(None).dlopen  # CDLL itself always binds at once
+        dlopen.restype = ctypes.c_void_p
+        return bool(dlopen(b"plugins/plugin.so", os.RTLD_LAZY))
+
+    executor = make_executor("tools: {load: {default: allow, files: {read: [plugins]}}}", load)
+    assert executor.start().call("load").value is True
 
 
 @pytest.mark.parametrize("isolation", ["kernel", "process"])

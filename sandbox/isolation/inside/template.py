@@ -23,7 +23,6 @@ def main() -> None:
     try:
         setup = loading.read_message(sys.stdin.buffer)
         loading.silence_descriptors()
-        del os.environ["LD_BIND_NOW"]
         _confine(control, setup["ruleset"], setup["filter"])
         if setup["has_children"]:
             from sandbox.isolation.inside import semaphores

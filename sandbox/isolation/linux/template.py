@@ -133,7 +133,7 @@ class Template:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), ruleset.fileno()],
-                env={"LD_BIND_NOW": "1"},  # or each worker would look up the same symbols
+                env={},
                 cwd="/",
                 start_new_session=True,
             )
