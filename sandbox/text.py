@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
 _NOT_PLAIN = re.compile(r"[^\n\t -~]")
 # Letters and marks by category, but drawn as nothing.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0\U000e0100-\U000e01ef]")

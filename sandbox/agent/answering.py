@@ -8,7 +8,7 @@ from sandbox.calls import JsonObject, Result, Status, ToolCall
 from sandbox.gate.attempt import keyed_id
 from sandbox.run import Run
 from sandbox.store import Store
-from sandbox.store.calls import drop_request, latest, withdraw
+from sandbox.store.calls import drop_request, standing, withdraw
 from sandbox.store.records import ENDED, HELD, RUNNING
 
 _DROPPED = "This call did not run: the user interrupted."
@@ -37,9 +37,7 @@ def drop(
 def _give_up(store: Store, call_id: str) -> Result:
     """An approval goes too, or the model could still use it by asking again."""
     with store.write(durable=True) as writer:
-        last = latest(writer.sql, call_id)
-        if last is not None and last.kind == "join":
-            last = latest(writer.sql, last.body["request"])
+        last = standing(writer.sql, call_id)
         if last is not None and last.status in ENDED:
             drop_request(writer.sql, last.call_id)  # a rejection, which has now reached its run
             return last.result()

@@ -94,9 +94,7 @@ class Turns:
             return self._recorder.end(attempt, Status.ERROR, BROKEN)
 
     def _latest(self, attempt: Attempt) -> Record:
-        last = calls.latest(self._sql, attempt.id)
-        if last is not None and last.kind == "join":
-            last = calls.latest(self._sql, last.body["request"])
+        last = calls.standing(self._sql, attempt.id)
         if last is None or not last.call_id or last.run_id != attempt.run.id:
             raise RunError(f"The run {attempt.run.id} has no call {attempt.id!r}.")
         return last

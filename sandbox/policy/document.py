@@ -13,7 +13,7 @@ from ruamel.yaml.reader import ReaderError
 
 from sandbox.calls import Json, JsonObject
 from sandbox.errors import PolicyError
-from sandbox.text import size
+from sandbox.text import NOT_TEXT, size
 
 Where = tuple[str | int, ...]
 T = TypeVar("T")
@@ -25,7 +25,6 @@ MAX_DEPTH = 64
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _PLAIN_BACKSLASH = "Inside single quotes a backslash is plain text."
 _QUOTE_IT = "If this is a condition or other text, put it in single quotes."
 
@@ -104,7 +103,7 @@ class Document:
         repeated = 0
         for event in stream:
             start = len(flat)
-            if _NOT_TEXT.search(getattr(event, "value", "")):
+            if NOT_TEXT.search(getattr(event, "value", "")):
                 event.value = self._joined(event)
             if isinstance(event, events.AliasEvent):
                 if event.anchor not in anchors:
@@ -128,7 +127,7 @@ class Document:
     def _joined(self, event: Any) -> str:
         """JSON writers spell an emoji as two escapes. Half of a pair, or a NUL, is no text."""
         text: str = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        if _NOT_TEXT.search(text):
+        if NOT_TEXT.search(text):
             raise self._at(event, f"an escape stands for no character. {_PLAIN_BACKSLASH}")
         return text
 

@@ -42,6 +42,12 @@ def latest(sql: Sql, call_id: str) -> Record | None:
     return next(iter(select(sql, "call_id = ? ORDER BY seq DESC LIMIT 1", call_id)), None)
 
 
+def standing(sql: Sql, call_id: str) -> Record | None:
+    """The latest record of the call, or of the request that it joined."""
+    last = latest(sql, call_id)
+    return latest(sql, last.body["request"]) if last and last.kind == "join" else last
+
+
 def history(sql: Sql, call_id: str) -> list[Record]:
     return select(sql, "call_id = ? ORDER BY seq", call_id) if call_id else []
 

@@ -8,9 +8,8 @@ from sandbox.grants import Limits
 from sandbox.isolation.inside.loading import MOST_PRINTED
 from sandbox.isolation.job import GARBLED, Ending
 from sandbox.output import CUT, to_json
-from sandbox.text import size
+from sandbox.text import NOT_TEXT, size
 from sandbox.toolbox.secrets import Secrets
-from sandbox.tools.arguments import NOT_TEXT
 
 MAX_DEPTH = 64
 

@@ -2,11 +2,11 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 
 from sandbox.calls import Json, JsonObject
 from sandbox.errors import InvalidArguments
+from sandbox.text import NOT_TEXT
 
 MAX_SIZE = 1_000_000  # characters
 MAX_DEPTH = 32
@@ -15,7 +15,6 @@ Location = tuple[str | int, ...]
 
 _SCALARS = (int, float, type(None))
 _INTEGERS = range(-(2**63), 2**63)  # what a rule can compare
-NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _TOO_LARGE = f"The arguments are longer than {MAX_SIZE:,} characters. Send less at a time."
 _TOO_DEEP = f"The arguments are nested deeper than {MAX_DEPTH} levels. Flatten them."
 

@@ -1,6 +1,4 @@
 import json
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +7,7 @@ import platformdirs
 import pytest
 
 from sandbox.isolation import machine
+from tests.programs import need
 
 HERE = Path(__file__).parent
 CACHE = platformdirs.user_cache_path("toolcall-sandbox", appauthor=False) / "test-servers"
@@ -48,8 +47,7 @@ def unruly(make_executor, unruly_policy):
 
 @pytest.fixture(scope="session")
 def filesystem_server():
-    if not (npm := shutil.which("npm")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("npm is not installed")
+    npm = need("npm")
     folder = CACHE / "filesystem"
     _install(
         folder, [npm, "install", "--prefix", folder, "@modelcontextprotocol/server-filesystem"]

@@ -1,4 +1,4 @@
-"""Spares each worker the standard library's fork hooks, which copy a third of its pages.
+"""Spares each worker the standard library's fork hooks, which copy many of its pages.
 
 They repair what other threads left behind, so a template with one thread does not need them.
 """
