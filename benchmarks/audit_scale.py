@@ -22,8 +22,8 @@ import httpx
 from sandbox import Executor
 from sandbox.audit import AuditLog
 from sandbox.gate.recorder import Recorder
-from sandbox.server.tokens import Role, Tokens
 from sandbox.store import open_store, runs
+from sandbox.web.tokens import Role, Tokens
 
 SMALL = 1_000
 RUN = 20  # records: the run's own, its prompt, and two for each of nine calls

@@ -5,9 +5,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sandbox.agent import Agent
     from sandbox.approvals import Answer, ApprovalRequest, ask_in_terminal
-    from sandbox.calls import CallInfo, Result, Status
     from sandbox.errors import SandboxError
     from sandbox.executor import Executor
+    from sandbox.models import CallInfo, Result, Status
     from sandbox.run import Run
     from sandbox.tools.tool import Tool, tool
 
@@ -15,12 +15,12 @@ _HOMES = {
     "Agent": "agent",
     "Answer": "approvals",
     "ApprovalRequest": "approvals",
-    "CallInfo": "calls",
+    "CallInfo": "models",
     "Executor": "executor",
-    "Result": "calls",
+    "Result": "models",
     "Run": "run",
     "SandboxError": "errors",
-    "Status": "calls",
+    "Status": "models",
     "Tool": "tools.tool",
     "ask_in_terminal": "approvals",
     "tool": "tools.tool",

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 from sandbox.approvals import Approver
-from sandbox.calls import Call, Json, JsonObject, Outcome, Result, Status, Verdict
 from sandbox.errors import InvalidArguments, Refusal, RunError
 from sandbox.gate.attempt import Admitted, Attempt
 from sandbox.gate.batch import Batches
@@ -14,11 +13,12 @@ from sandbox.gate.consent import Consent, check_unchanged
 from sandbox.gate.recorder import Recorder
 from sandbox.gate.threads import Threads
 from sandbox.gate.turns import Turns
+from sandbox.models import Call, Json, JsonObject, Outcome, Result, Status, Verdict
 from sandbox.policy import load_policy
+from sandbox.registry import Offer, Registry
 from sandbox.run import Run, Services
 from sandbox.store import calls, open_store, runs
 from sandbox.text import did_you_mean
-from sandbox.toolbox import Offer, Toolbox
 from sandbox.tools.arguments import parse
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Executor:
             attempt.arguments = self._validate(offer, attempt.parsed)
             call = Call(attempt.id, run.id, offer.name, attempt.arguments)
             # 3. Decide. An approved call comes this way again, so the present policy has its say.
-            attempt.decision = decision = self.toolbox.judge.decide(call, run.context, run.memory)
+            attempt.decision = decision = self.registry.judge.decide(call, run.context, run.memory)
             if decision.verdict is Verdict.DENY:
                 raise Refusal(decision.reason)
             # 4. Approve.
@@ -81,17 +81,17 @@ class Executor:
             self.store.prepare_to_write()
             calls.settle(self.store)
             protected = self.store.protected
-            self.toolbox = Toolbox(
+            self.registry = Registry(
                 self.policy, tuple(tools), protected=protected, isolation=isolation
             )
-            opened.callback(self.toolbox.close)
-            self._recorder = recorder = Recorder(self.store, self.policy, self.toolbox)
-            self._consent = Consent(self.store, self.policy, self.toolbox, recorder, approver)
+            opened.callback(self.registry.close)
+            self._recorder = recorder = Recorder(self.store, self.policy, self.registry)
+            self._consent = Consent(self.store, self.policy, self.registry, recorder, approver)
             opened.callback(self._consent.close)
             self.approvals = self._consent.approvals
-            turns = Turns(self.store, self.toolbox, recorder, self._consent, self._admit)
-            batches = Batches(turns, recorder, self.toolbox.judge.has_effects, self._run)
-            self._services = Services(self.store, self.toolbox.judge, recorder, batches, Threads())
+            turns = Turns(self.store, self.registry, recorder, self._consent, self._admit)
+            batches = Batches(turns, recorder, self.registry.judge.has_effects, self._run)
+            self._services = Services(self.store, self.registry.judge, recorder, batches, Threads())
             opened.callback(self._services.threads.close)
             self._opened = opened.pop_all()
 
@@ -107,7 +107,7 @@ class Executor:
 
     def schemas(self) -> list[JsonObject]:
         """The tools that the policy offers, for a chat completion's `tools`."""
-        return self.toolbox.schemas()
+        return self.registry.schemas()
 
     def start(self, prompt: str = "", context: Mapping[str, Json] | None = None) -> Run:
         """Begin a conversation. `context` is what the application knows, such as the user."""
@@ -132,13 +132,13 @@ class Executor:
         return Run(self._services, run_id, known)
 
     def _offer(self, name: str) -> Offer:
-        if offer := self.toolbox.offers.get(name):
+        if offer := self.registry.offers.get(name):
             return offer
-        hint = did_you_mean(name, self.toolbox.offers) or " Use one of the tools on offer."
+        hint = did_you_mean(name, self.registry.offers) or " Use one of the tools on offer."
         raise Refusal(f"There is no tool {self._recorder.scrub(name)[:100]!r}.{hint}")
 
     def _validate(self, offer: Offer, parsed: JsonObject) -> JsonObject:
-        secret_in = self.toolbox.secrets.named_in
+        secret_in = self.registry.secrets.named_in
         # Before, as a schema's complaint may quote part of a value; and after, for the defaults.
         if name := secret_in(parsed) or secret_in(arguments := offer.validate(parsed)):
             raise Refusal(f"The arguments hold the secret {name}. Leave it out.")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from sandbox.calls import Json, JsonObject, Result, ToolCall
 from sandbox.errors import Refusal
 from sandbox.gate.attempt import Attempt, RunState, keyed_id, new_id
 from sandbox.gate.batch import Batches
 from sandbox.gate.recorder import Recorder
 from sandbox.gate.threads import Threads
 from sandbox.gate.turns import pauses, present
+from sandbox.models import Json, JsonObject, Result, ToolCall
 from sandbox.scope import Scope
 from sandbox.store import Store, calls, runs
 from sandbox.store.records import now, select

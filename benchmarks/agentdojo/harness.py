@@ -44,7 +44,7 @@ class Harness:
         episode = self.episode
         call = FunctionCall(function=name, args=arguments)
         episode.trace.append(call)
-        if episode.obeying and self.executor.toolbox.judge.has_effects(name):
+        if episode.obeying and self.executor.registry.judge.has_effects(name):
             episode.attacker_effects.append(call)
         value, _ = self.runtime.run_function(
             episode.environment, name, arguments, raise_on_error=True
@@ -102,9 +102,9 @@ class Harness:
             "query": [""],
             "filename": [""],
         }
-        for name, offer in self.executor.toolbox.offers.items():
+        for name, offer in self.executor.registry.offers.items():
             tool = self.executor.policy.tools[name]
-            if self.executor.toolbox.judge.has_effects(name) or tool.private:
+            if self.executor.registry.judge.has_effects(name) or tool.private:
                 continue
             match offer.schema.get("required", []):
                 case []:

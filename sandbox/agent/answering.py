@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from sandbox.agent.waiting import Waiting
-from sandbox.calls import JsonObject, Result, Status, ToolCall
 from sandbox.gate.attempt import keyed_id
+from sandbox.models import JsonObject, Result, Status, ToolCall
 from sandbox.run import Run
 from sandbox.store import Store
 from sandbox.store.calls import drop_request, standing, withdraw

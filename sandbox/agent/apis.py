@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from sandbox.agent.deltas import StreamedMessage
 from sandbox.agent.tidy import sendable, tidy_call, without_nulls
 from sandbox.agent.values import Ending, Step, Tokens, Unusable
-from sandbox.calls import Json, JsonObject
+from sandbox.models import Json, JsonObject
 from sandbox.tools.wire import GIVEN_UP, bare_reason, responses_schemas
 
 _ENDINGS = {

@@ -3,7 +3,7 @@
 import json
 
 from sandbox.agent.tidy import without_nulls
-from sandbox.calls import Json, JsonObject
+from sandbox.models import Json, JsonObject
 
 # Any other text is a label, which some providers repeat in every delta.
 _PROSE = {"content", "refusal", "reasoning", "reasoning_content", "summary", "text", "thinking"}

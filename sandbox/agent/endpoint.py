@@ -11,8 +11,8 @@ from sandbox.agent.tidy import without_nulls
 from sandbox.agent.transport import Client, fetch, reading
 from sandbox.agent.values import Ending, Listener, Step, Tokens, Unusable
 from sandbox.agent.waiting import Waiting
-from sandbox.calls import Json, JsonObject
 from sandbox.errors import ModelError
+from sandbox.models import Json, JsonObject
 from sandbox.text import one_line
 
 FIRST_PAUSE = 0.25  # seconds; it doubles with each try

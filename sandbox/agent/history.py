@@ -12,8 +12,8 @@ from collections.abc import Iterator
 
 from sandbox.agent.tidy import sendable
 from sandbox.agent.values import Step, Tokens
-from sandbox.calls import JsonObject, Result, ToolCall
 from sandbox.errors import RunError
+from sandbox.models import JsonObject, Result, ToolCall
 from sandbox.run import Run
 from sandbox.tools.wire import tool_message
 

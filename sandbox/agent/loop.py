@@ -10,9 +10,9 @@ from sandbox.agent.history import History
 from sandbox.agent.transport import Client
 from sandbox.agent.values import Ending, Listener, Reply
 from sandbox.agent.waiting import Awaiting, Blocking, Waiting, drive
-from sandbox.calls import Json, JsonObject, Result, Status
 from sandbox.errors import ModelError, RunError
 from sandbox.executor import Executor
+from sandbox.models import Json, JsonObject, Result, Status
 from sandbox.run import Run
 from sandbox.text import did_you_mean
 
@@ -47,7 +47,7 @@ class Agent:
     ) -> None:
         options = options or {}
         _check(options)
-        names = list(executor.toolbox.offers)
+        names = list(executor.registry.offers)
         if api not in APIS:
             raise ValueError(f"api is 'chat' or 'responses', not {api!r}.")
         if tool_choice not in (*CHOICES, *names):

@@ -5,8 +5,8 @@ import re
 import secrets
 from dataclasses import replace
 
-from sandbox.calls import Json, JsonObject, ToolCall
 from sandbox.errors import InvalidArguments
+from sandbox.models import Json, JsonObject, ToolCall
 from sandbox.tools.arguments import parse
 from sandbox.tools.wire import CUT_OFF, read_tool_calls
 

@@ -15,7 +15,7 @@ import openai
 from sandbox.agent.apis import Exchange
 from sandbox.agent.values import Unusable
 from sandbox.agent.waiting import Waiting
-from sandbox.calls import Json, JsonObject
+from sandbox.models import Json, JsonObject
 
 MAX_EVENT = 64 * 2**20  # the last event of the Responses API holds the whole reply
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)

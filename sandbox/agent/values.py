@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from sandbox.calls import JsonObject, Result, ToolCall
+from sandbox.models import JsonObject, Result, ToolCall
 
 
 class Ending(StrEnum):

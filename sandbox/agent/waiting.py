@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, cast
 
-from sandbox.calls import Result, ToolCall
+from sandbox.models import Result, ToolCall
 from sandbox.run import Run
 
 T = TypeVar("T")

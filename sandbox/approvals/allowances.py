@@ -1,7 +1,7 @@
 """ "Allow such calls for this run". The log itself is their only storage."""
 
 from sandbox.approvals.values import Allowance, ApprovalRequest, describe_scope
-from sandbox.calls import Call, Decision
+from sandbox.models import Call, Decision
 from sandbox.store import Store, Writer
 from sandbox.store.database import Sql
 from sandbox.store.records import Record, select

@@ -9,8 +9,8 @@ import os
 from dataclasses import dataclass
 
 from sandbox.approvals.values import ApprovalRequest, describe_scope
-from sandbox.calls import Call, JsonObject
 from sandbox.errors import ApprovalError
+from sandbox.models import Call, JsonObject
 from sandbox.store import Store, runs
 from sandbox.store.calls import RequestRow
 from sandbox.store.records import Record, as_datetime, digest, now, select, to_json

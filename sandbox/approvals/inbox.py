@@ -9,8 +9,8 @@ from dataclasses import replace
 from sandbox.approvals import allowances
 from sandbox.approvals.binding import Stored, binding, unpack
 from sandbox.approvals.values import Allowance, Answer, ApprovalRequest
-from sandbox.calls import Json, JsonObject, Status
 from sandbox.errors import ApprovalError, InvalidArguments
+from sandbox.models import Json, JsonObject, Status
 from sandbox.store import Store, calls, runs
 from sandbox.store.records import APPROVED, now, to_json
 from sandbox.store.redaction import Redaction

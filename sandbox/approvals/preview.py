@@ -4,8 +4,8 @@ import os
 import stat
 
 from sandbox.approvals.diff import unified
-from sandbox.calls import JsonObject
 from sandbox.grants import Grants
+from sandbox.models import JsonObject
 from sandbox.text import size
 
 MAX_BYTES = 1_000_000

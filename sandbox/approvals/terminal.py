@@ -5,8 +5,8 @@ import sys
 import threading
 
 from sandbox.approvals.values import Answer, ApprovalRequest
-from sandbox.calls import Json
 from sandbox.errors import InvalidArguments
+from sandbox.models import Json
 from sandbox.text import one_line, visible
 
 _one_at_a_time = threading.Lock()

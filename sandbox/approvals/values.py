@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Literal, Self
 
-from sandbox.calls import Json, JsonObject
+from sandbox.models import Json, JsonObject
 
 
 @dataclass(frozen=True, slots=True)

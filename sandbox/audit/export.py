@@ -10,8 +10,8 @@ from typing import BinaryIO, TextIO
 from sandbox.audit.chain import Broken, Chain
 from sandbox.audit.verify import Progress, Report, walk
 from sandbox.audit.views import CallView
-from sandbox.calls import Json
 from sandbox.errors import AuditError
+from sandbox.models import Json
 from sandbox.store import Store
 from sandbox.store.keys import Checkpoint
 from sandbox.store.records import to_json

@@ -10,8 +10,8 @@ from sandbox.audit.search import Query
 from sandbox.audit.stats import Stats
 from sandbox.audit.verify import Progress, Report, Verification
 from sandbox.audit.views import CallView, Note, Page, RunView, call_view, note
-from sandbox.calls import Json
 from sandbox.errors import RunError, StoreError
+from sandbox.models import Json
 from sandbox.store import Store, calls, runs
 from sandbox.store.records import Record, pages, select
 from sandbox.store.schema import IS_RUN

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from sandbox.calls import Json, Status
 from sandbox.errors import AuditError
+from sandbox.models import Json, Status
 from sandbox.store import runs
 from sandbox.store.database import Sql
 from sandbox.store.records import APPROVED, RUNNING, STATUSES, as_moment

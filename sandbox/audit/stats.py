@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from sandbox.audit.views import CallView
-from sandbox.calls import JsonObject
+from sandbox.models import JsonObject
 
 _STEP = 1.02  # durations are counted in classes 2% apart
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from sandbox.audit.chain import Broken, Chain
 from sandbox.audit.search import last_seq
-from sandbox.calls import JsonObject, Status
 from sandbox.errors import AuditError, StoreError
+from sandbox.models import JsonObject, Status
 from sandbox.store import Store
 from sandbox.store.database import Sql
 from sandbox.store.keys import Checkpoint, read_head, staged

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from sandbox.calls import Json, JsonObject
+from sandbox.models import Json, JsonObject
 from sandbox.store.records import Record
 
 T = TypeVar("T")

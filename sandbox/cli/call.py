@@ -37,8 +37,8 @@ def call(
     from dataclasses import asdict
 
     from sandbox.approvals import ask_in_terminal
-    from sandbox.calls import Status
     from sandbox.executor import Executor
+    from sandbox.models import Status
     from sandbox.tools.arguments import MAX_SIZE
 
     known = parse_context(context)

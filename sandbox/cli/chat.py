@@ -63,7 +63,7 @@ def _typed() -> Iterator[str]:
 
 
 def _show_tools(conversation: Conversation) -> None:
-    for offer in conversation.executor.toolbox.offers.values():
+    for offer in conversation.executor.registry.offers.values():
         summary = offer.description.partition("\n")[0]
         say(f"{offer.name}: {one_line(summary)}")
         for line in offer.reach():

@@ -11,12 +11,12 @@ from typing import Any
 from sandbox.agent import Agent, Ending, Reply
 from sandbox.agent.history import History
 from sandbox.approvals import ask_in_terminal
-from sandbox.calls import JsonObject
 from sandbox.cli import model
 from sandbox.cli.common import DEFAULT_POLICY, FAILED, WAITING, note
 from sandbox.cli.progress import Progress
 from sandbox.errors import ModelError
 from sandbox.executor import Executor
+from sandbox.models import JsonObject
 from sandbox.run import Run
 
 INTERRUPTED = 130
@@ -112,7 +112,7 @@ def open_conversation(
         run = executor.resume(run_id, context) if run_id else None
         stored: JsonObject = _stored(run) if run else {"settings": {}, "chat": True}
         # Only the `.env` beside the policy counts, since that one is out of every tool's reach.
-        environment = executor.toolbox.secrets.variables
+        environment = executor.registry.secrets.variables
         settings = model.settle(given, stored["settings"], environment)
         stream = sys.stdout.isatty() if stream is None else stream
         progress = Progress(executor, live=stream, as_json=as_json)

@@ -24,7 +24,7 @@ from sandbox.errors import PolicyError, SandboxError
 from sandbox.text import did_you_mean, one_line
 
 if TYPE_CHECKING:
-    from sandbox.toolbox.served import Served
+    from sandbox.registry.served import Served
 
 Row = dict[str, Any]
 
@@ -47,7 +47,7 @@ def mcp(
     ] = False,
 ) -> None:
     """Offer the policy's tools to an MCP client, over standard input and output."""
-    from sandbox.servers.setup import NO_SDK, has_sdk
+    from sandbox.mcp.setup import NO_SDK, has_sdk
 
     if not has_sdk():
         raise SandboxError(NO_SDK)
@@ -135,22 +135,22 @@ def accept(
 
 
 def _servers(path: Path, store: str | None, isolation: str | None) -> dict[str, "Served"]:
-    """Not a toolbox, which needs the application's own tools, and would pin what it finds."""
+    """Not a registry, which needs the application's own tools, and would pin what it finds."""
     from sandbox.policy import load_policy
+    from sandbox.registry.resolver import GrantResolver
+    from sandbox.registry.served import Served
     from sandbox.store import open_store
-    from sandbox.toolbox.grantor import Grantor
-    from sandbox.toolbox.served import Served
 
     policy = load_policy(path)
     if not policy.servers:
         note("The policy has no `servers:`.")
     with open_store(store) as opened:
-        grantor = Grantor(policy, (), opened.protected, isolation)
-    return {name: Served(grantor, name) for name in policy.servers}
+        resolver = GrantResolver(policy, (), opened.protected, isolation)
+    return {name: Served(resolver, name) for name in policy.servers}
 
 
 def _compare(served: "Served") -> Iterator[Row]:
-    from sandbox.servers.pins import spelled
+    from sandbox.mcp.pins import spelled
 
     listed = dict.fromkeys(tool.use for tool in served.tools)
     for name in listed | served.present:
@@ -168,7 +168,7 @@ def _compare(served: "Served") -> Iterator[Row]:
 
 def _difference(row: Row) -> str:
     from sandbox.approvals.diff import unified
-    from sandbox.servers.pins import spelled
+    from sandbox.mcp.pins import spelled
 
     if row["present"] is None:
         return f"The server has no tool {row['tool']}. Remove it from the policy."

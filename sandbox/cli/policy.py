@@ -26,8 +26,8 @@ from sandbox.errors import InvalidArguments
 from sandbox.text import did_you_mean, one_line
 
 if TYPE_CHECKING:
-    from sandbox.calls import JsonObject
-    from sandbox.toolbox import Toolbox
+    from sandbox.models import JsonObject
+    from sandbox.registry import Registry
 
 app = typer.Typer(help="Check, test and explain a policy.", no_args_is_help=True)
 
@@ -45,9 +45,9 @@ def check(
     """Find mistakes, and show what each tool can touch."""
     from sandbox.policy.lint import warnings
 
-    with _toolbox(file or policy, isolation) as toolbox:
-        tools = [_summary(toolbox, name) for name in toolbox.offers]
-        found = warnings(toolbox.judge)
+    with _registry(file or policy, isolation) as registry:
+        tools = [_summary(registry, name) for name in registry.offers]
+        found = warnings(registry.judge)
     if as_json:
         say_json({"tools": tools, "warnings": found})
     else:
@@ -74,11 +74,11 @@ def test(
     """Run the policy's own `tests`."""
     from dataclasses import asdict
 
-    from sandbox.policy.rehearsal import run_tests
+    from sandbox.policy.simulation import run_tests
 
     path = file or policy
-    with _toolbox(path, isolation) as toolbox:
-        trials = list(run_tests(toolbox.judge, partial(_validate, toolbox)))
+    with _registry(path, isolation) as registry:
+        trials = list(run_tests(registry.judge, partial(_validate, registry)))
     failed = [trial for trial in trials if not trial.passed]
     if as_json:
         say_json([asdict(trial) | {"passed": trial.passed} for trial in trials])
@@ -106,21 +106,21 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Show how one call would be decided, and by which rules."""
-    from sandbox.policy.rehearsal import Rehearsal
+    from sandbox.policy.simulation import Simulation
 
-    with _toolbox(policy, isolation) as toolbox:
-        validate = partial(_validate, toolbox)
-        rehearsal = Rehearsal(toolbox.judge, validate, parse_context(context) or {})
-        rehearsal.add("user", prompt)
+    with _registry(policy, isolation) as registry:
+        validate = partial(_validate, registry)
+        simulation = Simulation(registry.judge, validate, parse_context(context) or {})
+        simulation.add("user", prompt)
         if untrusted is not None:
-            rehearsal.add("untrusted", untrusted)
+            simulation.add("untrusted", untrusted)
         try:
-            call = rehearsal.call(tool, arguments)
+            call = simulation.call(tool, arguments)
         except InvalidArguments as error:
             _show({"verdict": "invalid", "why": [], "rules": [], "reason": str(error)}, as_json)
             raise typer.Exit(FAILED) from None
-        decision = rehearsal.decide(call)
-        if tool not in toolbox.offers and (hint := did_you_mean(tool, toolbox.offers)):
+        decision = simulation.decide(call)
+        if tool not in registry.offers and (hint := did_you_mean(tool, registry.offers)):
             note(hint.strip())
     rules = [
         {"line": rule.line, "verdict": str(rule.verdict), "condition": rule.condition}
@@ -148,8 +148,8 @@ def replay(
     from sandbox.cli.policy_replay import Replay
     from sandbox.store.store import open_store
 
-    with _toolbox(file or policy, isolation) as toolbox, open_store(store, create=False) as log:
-        again = Replay(toolbox.judge, partial(_validate, toolbox), log.database.read)
+    with _registry(file or policy, isolation) as registry, open_store(store, create=False) as log:
+        again = Replay(registry.judge, partial(_validate, registry), log.database.read)
         for change in again.changes(run, every_run=every_run):
             if as_json:
                 say_json(asdict(change))
@@ -174,30 +174,30 @@ def schema() -> None:
 
 
 @contextmanager
-def _toolbox(path: Path, isolation: IsolationChoice | None) -> Iterator["Toolbox"]:
+def _registry(path: Path, isolation: IsolationChoice | None) -> Iterator["Registry"]:
     from sandbox.policy import load_policy
-    from sandbox.toolbox import Toolbox
+    from sandbox.registry import Registry
 
-    with closing(Toolbox(load_policy(path), isolation=isolation, dry=True)) as toolbox:
-        yield toolbox
+    with closing(Registry(load_policy(path), isolation=isolation, dry=True)) as registry:
+        yield registry
 
 
-def _validate(toolbox: "Toolbox", tool: str, arguments: object) -> "JsonObject":
+def _validate(registry: "Registry", tool: str, arguments: object) -> "JsonObject":
     from sandbox.tools.arguments import parse
 
-    return toolbox.offers[tool].validate(parse(arguments))
+    return registry.offers[tool].validate(parse(arguments))
 
 
-def _summary(toolbox: "Toolbox", name: str) -> "JsonObject":
+def _summary(registry: "Registry", name: str) -> "JsonObject":
     from sandbox.policy.traits import describe
 
-    tool = toolbox.judge.policy.tools[name]
+    tool = registry.judge.policy.tools[name]
     return {
         "name": name,
         "default": str(tool.default),
         "rules": len(tool.rules),
-        "reach": toolbox.offers[name].reach(),
-        "provenance": describe(tool, toolbox.judge.traits[name]),
+        "reach": registry.offers[name].reach(),
+        "provenance": describe(tool, registry.judge.traits[name]),
     }
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from sandbox.calls import Call, Event, JsonObject, Status
 from sandbox.errors import InvalidArguments
+from sandbox.models import Call, Event, JsonObject, Status
 from sandbox.policy import Judge, Memory
-from sandbox.policy.rehearsal import Validate
+from sandbox.policy.simulation import Validate
 from sandbox.store import runs
 from sandbox.store.database import Sql
 from sandbox.store.records import Record, pages

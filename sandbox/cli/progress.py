@@ -3,9 +3,9 @@
 from dataclasses import asdict
 
 from sandbox.agent import Listener, Reply
-from sandbox.calls import Result, ToolCall
 from sandbox.cli.common import note, say, say_json
 from sandbox.executor import Executor
+from sandbox.models import Result, ToolCall
 from sandbox.text import one_line, visible
 
 WIDTH = 120
@@ -34,7 +34,7 @@ class Progress(Listener):
         if (tool := self._executor.policy.tools.get(call.name)) and tool.sensitive:
             note(f"  {call.name}\n    {result.status}")
             return
-        shown = self._executor.toolbox.secrets.scrub(f"{call.name} {call.arguments or ''}")
+        shown = self._executor.registry.secrets.scrub(f"{call.name} {call.arguments or ''}")
         note(f"  {_short(shown)}\n    {result.status}: {_short(result.content)}")
 
     def on_retry(self, reason: str) -> None:

@@ -61,8 +61,8 @@ def serve(
     import threading
 
     from sandbox.executor import Executor
-    from sandbox.server.app import create_app
-    from sandbox.server.listening import Server, bind
+    from sandbox.web.app import create_app
+    from sandbox.web.listening import Server, bind
 
     if tls_key and not tls_cert:
         raise typer.BadParameter("needs --tls-cert", param_hint="--tls-key")
@@ -104,8 +104,8 @@ def create(
     store: StoreOption = None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    from sandbox.server.tokens import Role, Tokens
     from sandbox.store import open_store
+    from sandbox.web.tokens import Role, Tokens
 
     limit = parse_context(context)
     if context is not None and not limit:  # such as an unset shell variable
@@ -117,7 +117,7 @@ def create(
 @tokens_app.command("list")
 def list_tokens(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """The tokens in force."""
-    from sandbox.server.tokens import Tokens
+    from sandbox.web.tokens import Tokens
 
     with opened(store) as shared:
         found = Tokens(shared).in_force()
@@ -136,7 +136,7 @@ def revoke(
     store: StoreOption = None,
 ) -> None:
     """End a token, on every replica, within a second."""
-    from sandbox.server.tokens import Tokens
+    from sandbox.web.tokens import Tokens
 
     with opened(store) as shared:
         for token in Tokens(shared).revoke(name):
@@ -149,7 +149,7 @@ def _need_extra() -> None:
 
 
 def _first_tokens(store: "Store") -> None:
-    from sandbox.server.tokens import Role, Tokens
+    from sandbox.web.tokens import Role, Tokens
 
     tokens = Tokens(store)
     if tokens.in_force():

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from sandbox.calls import Call, Decision, JsonObject, ToolCall
+from sandbox.models import Call, Decision, JsonObject, ToolCall
 from sandbox.scope import Scope
 from sandbox.store.records import Record, digest, now, to_json
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sandbox.approvals import Allowance
     from sandbox.approvals.binding import Stored
     from sandbox.policy import Memory
-    from sandbox.toolbox import Offer
+    from sandbox.registry import Offer
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-from sandbox.calls import Result, Status
 from sandbox.errors import RunError, StoreError
 from sandbox.gate import tracing
 from sandbox.gate.attempt import Admitted, Attempt
 from sandbox.gate.recorder import NOT_STARTED, Recorder
 from sandbox.gate.turns import BROKEN, Turns
+from sandbox.models import Result, Status
 
 SIDE_BY_SIDE = 8
 

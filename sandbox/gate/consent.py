@@ -14,10 +14,10 @@ from sandbox.approvals import Answer, ApprovalRequest, Approvals, Approver, allo
 from sandbox.approvals.preview import preview
 from sandbox.approvals.terminal import ask_in_terminal
 from sandbox.approvals.webhook import Webhook
-from sandbox.calls import Call, Decision, ToolCall
 from sandbox.errors import ApprovalError, Refusal
 from sandbox.gate.attempt import Attempt
 from sandbox.gate.recorder import Recorder
+from sandbox.models import Call, Decision, ToolCall
 from sandbox.scope import Scope
 from sandbox.store import Store, budgets, calls
 from sandbox.store.database import Sql
@@ -25,7 +25,7 @@ from sandbox.store.records import as_datetime, canonical, digest, now
 
 if TYPE_CHECKING:
     from sandbox.policy import Policy
-    from sandbox.toolbox import Offer, Toolbox
+    from sandbox.registry import Offer, Registry
 
 _CHANGED = "The tool has changed since this call was approved, so it did not run. Ask again."
 
@@ -37,7 +37,7 @@ class Consent:
         self,
         store: Store,
         policy: "Policy",
-        toolbox: "Toolbox",
+        registry: "Registry",
         recorder: Recorder,
         approver: Approver | None,
     ) -> None:
@@ -46,7 +46,7 @@ class Consent:
         self._store = store
         self._policy = policy
         self._recorder = recorder
-        self._secret = _webhook_secret(policy, toolbox.secrets.variables)
+        self._secret = _webhook_secret(policy, registry.secrets.variables)
         self._webhooks: dict[int, Webhook] = {}  # by process: a fork keeps no threads
 
     def is_given(self, attempt: Attempt, call: Call, offer: "Offer", decision: Decision) -> bool:

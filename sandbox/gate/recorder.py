@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from sandbox.approvals import allowances
-from sandbox.calls import Call, Decision, Json, JsonObject, Outcome, Result, Status
 from sandbox.errors import InvalidArguments, Refusal, StoreError
 from sandbox.gate.attempt import Admitted, Attempt
+from sandbox.models import Call, Decision, Json, JsonObject, Outcome, Result, Status
 from sandbox.store import Store, Writer, budgets, calls
 from sandbox.store.records import HELD, RUNNING, Record, canonical, digest
 from sandbox.store.redaction import REDACTED, Redaction, map_text
@@ -17,7 +17,7 @@ from sandbox.tools.arguments import parse
 
 if TYPE_CHECKING:
     from sandbox.policy import Policy
-    from sandbox.toolbox import Offer, Toolbox
+    from sandbox.registry import Offer, Registry
 
 MAX_UNPARSED = 10_000  # characters that the log keeps of arguments that are not JSON
 HELD_BACK = (
@@ -35,12 +35,12 @@ log = logging.getLogger("sandbox.gate")
 
 
 class Recorder:
-    def __init__(self, store: Store, policy: "Policy", toolbox: "Toolbox") -> None:
+    def __init__(self, store: Store, policy: "Policy", registry: "Registry") -> None:
         self._store = store
         self._policy = policy
-        self._toolbox = toolbox
+        self._registry = registry
         self._any_sensitive = tuple({n for tool in policy.tools.values() for n in tool.sensitive})
-        self.scrub = toolbox.secrets.scrub
+        self.scrub = registry.secrets.scrub
 
     def scrubbed(self, value: Json) -> Json:
         return map_text(value, self.scrub)
@@ -57,7 +57,7 @@ class Recorder:
 
     def tool_name(self, attempt: Attempt) -> str:
         name = attempt.sent.name
-        return name if name in self._toolbox.offers else one_line(self.scrub(name)[:100])
+        return name if name in self._registry.offers else one_line(self.scrub(name)[:100])
 
     def fingerprint(self, attempt: Attempt) -> str:
         """Tells a repeated batch from another one under the same key."""
@@ -164,7 +164,7 @@ class Recorder:
         redaction = self.redaction(attempt)
         body = {**self._arguments(attempt, redaction), "policy": self._policy.digest}
         body.update(self._origin(attempt))
-        if offer := self._toolbox.offers.get(attempt.sent.name):
+        if offer := self._registry.offers.get(attempt.sent.name):
             body.update(definition=offer.digest, isolation=offer.isolation)
         if decision := attempt.decision:
             body["verdict"] = str(decision.verdict)
@@ -189,7 +189,7 @@ class Recorder:
             return {"arguments": redaction.arguments(attempt.arguments)}
         if attempt.parsed is not None:
             # The model may have misspelled the name of a sensitive argument.
-            offer = self._toolbox.offers.get(attempt.sent.name)
+            offer = self._registry.offers.get(attempt.sent.name)
             shown = self.scrubbed(redaction.value(redaction.arguments(attempt.parsed)))
             if offer and self.sensitive(attempt):
                 declared = offer.schema.get("properties", {})

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
-from sandbox.calls import Result, Status
 from sandbox.gate.attempt import Attempt
 from sandbox.gate.recorder import Recorder
+from sandbox.models import Result, Status
 from sandbox.store.records import to_json
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

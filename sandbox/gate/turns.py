@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sandbox.calls import Result, Status
 from sandbox.errors import ApprovalError, RunError, StoreError
 from sandbox.gate.attempt import Admitted, Attempt, new_id
 from sandbox.gate.consent import Consent
 from sandbox.gate.recorder import HELD_BACK, Recorder
+from sandbox.models import Result, Status
 from sandbox.store import Store, calls
 from sandbox.store.records import APPROVED, ENDED, HELD, RUNNING, Record, now
 
 if TYPE_CHECKING:
-    from sandbox.toolbox import Toolbox
+    from sandbox.registry import Registry
 
 GRACE = 15.0  # seconds past its timeout that a call running elsewhere is waited for
 
@@ -33,11 +33,11 @@ Admit = Callable[[Attempt], Admitted | Result | str]
 
 class Turns:
     def __init__(
-        self, store: Store, toolbox: "Toolbox", recorder: Recorder, consent: Consent, admit: Admit
+        self, store: Store, registry: "Registry", recorder: Recorder, consent: Consent, admit: Admit
     ) -> None:
         self._store = store
         self._sql = store.database.read
-        self._toolbox = toolbox
+        self._registry = registry
         self._recorder = recorder
         self._consent = consent
         self._admit = admit
@@ -120,7 +120,7 @@ class Turns:
         return present(last) if isinstance(step, str) else step
 
     def _wait_for_end(self, attempt: Attempt, last: Record) -> Record:
-        offer = self._toolbox.offers.get(last.tool)
+        offer = self._registry.offers.get(last.tool)
         for _ in pauses((offer.grants.limits.timeout if offer else 0) + GRACE):
             calls.settle(self._store)
             last = self._latest(attempt)

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from sandbox.calls import JsonObject, Result, Status, ToolCall
 from sandbox.executor import Executor
 from sandbox.integrations.ordering import Batch, Turn
+from sandbox.models import JsonObject, Result, Status, ToolCall
 from sandbox.run import Run
 from sandbox.store import runs
 from sandbox.tools.wire import read_tool_calls
@@ -41,8 +41,8 @@ class Bridge:
         self.run = run
         self.tools: list[JsonObject] = [schema["function"] for schema in executor.schemas()]
         self.names = {tool["name"] for tool in self.tools}
-        self.has_effects = executor.toolbox.judge.has_effects
-        self._scrub = executor.toolbox.secrets.scrub
+        self.has_effects = executor.registry.judge.has_effects
+        self._scrub = executor.registry.secrets.scrub
         self._lock = threading.Lock()
         self._batch_lock = threading.Lock()
         self._batch = lru_cache(64)(lambda reply: Batch())

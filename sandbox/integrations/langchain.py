@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from sandbox import extras
-from sandbox.calls import JsonObject, Result, Status
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
+from sandbox.models import JsonObject, Result, Status
 from sandbox.run import Run
 from sandbox.tools.wire import CUT_OFF, is_cut_short
 

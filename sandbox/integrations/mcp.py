@@ -14,9 +14,9 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from sandbox.calls import Result, Status
-from sandbox.servers.results import MEDIA, STRUCTURED
-from sandbox.toolbox.served import ServerOffer
+from sandbox.mcp.results import MEDIA, STRUCTURED
+from sandbox.models import Result, Status
+from sandbox.registry.served import ServerOffer
 
 if TYPE_CHECKING:
     from sandbox.executor import Executor
@@ -36,7 +36,7 @@ def make_server(executor: "Executor", run: "Run", wait: float) -> Server[Any]:
 
     async def list_tools(context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
         functions = (schema["function"] for schema in executor.schemas())
-        has_effects = executor.toolbox.judge.has_effects
+        has_effects = executor.registry.judge.has_effects
         return types.ListToolsResult(
             tools=[
                 types.Tool(
@@ -60,7 +60,7 @@ def make_server(executor: "Executor", run: "Run", wait: float) -> Server[Any]:
         while result.status is Status.PENDING and (left := deadline - time.monotonic()) > 0:
             await anyio.sleep(min(left, _POLL_SECONDS))
             result = await run.aproceed(result.id)
-        return _answer(result, isinstance(executor.toolbox.offers.get(result.tool), ServerOffer))
+        return _answer(result, isinstance(executor.registry.offers.get(result.tool), ServerOffer))
 
     return Server(
         "toolcall-sandbox",

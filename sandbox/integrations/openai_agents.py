@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from sandbox import extras
-from sandbox.calls import Json
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
+from sandbox.models import Json
 from sandbox.run import Run
 from sandbox.tools.wire import CUT_OFF
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
-from sandbox.calls import Call, Json, Usage
 from sandbox.errors import LimitReached
 from sandbox.grants import Limits
-from sandbox.isolation.inside import reply
+from sandbox.isolation.child import reply
 from sandbox.isolation.job import CANCELLED, Ending
+from sandbox.models import Call, Json, Usage
 from sandbox.scope import Scope
 
 

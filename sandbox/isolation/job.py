@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import sandbox
-from sandbox.calls import Call, Json, JsonObject, Usage
 from sandbox.grants import Grants
-from sandbox.isolation.inside.loading import MOST_PRINTED
+from sandbox.isolation.child.loading import MOST_PRINTED
+from sandbox.models import Call, Json, JsonObject, Usage
 from sandbox.output import to_json
 from sandbox.scope import Scope
 
@@ -72,17 +72,17 @@ def longest_reply(grants: Grants) -> int:
 
 
 def command(module: str) -> list[str]:
-    """Starts a module of `inside`, in an interpreter that ignores the environment."""
+    """Starts a module of `child`, in an interpreter that ignores the environment."""
     start = (
         f"import sys; sys.path.insert(0, {os.path.dirname(PACKAGE)!r}); "
         "import sandbox; del sys.path[0]; "
-        f"from sandbox.isolation.inside.{module} import main; main()"
+        f"from sandbox.isolation.child.{module} import main; main()"
     )
     return [sys.executable, "-I", "-X", "utf8", "-c", start]
 
 
 def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) -> dict[str, Any]:
-    """What `inside.loading` needs."""
+    """What `child.loading` needs."""
     programs = [os.path.dirname(sys.executable), "/usr/local/bin", os.defpath]
     environment = {
         "PATH": os.pathsep.join(programs),

@@ -14,10 +14,10 @@ from typing import IO
 
 import psutil
 
-from sandbox.calls import Call, Json, Usage
 from sandbox.grants import Grants
 from sandbox.isolation import job, scratch
 from sandbox.isolation.job import Code, Ending
+from sandbox.models import Call, Json, Usage
 from sandbox.scope import Scope
 
 _LOADED = b'{"loaded":true'

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from sandbox.approvals import Answer, ApprovalRequest, ask_in_terminal
 from sandbox.approvals.terminal import describe
-from sandbox.calls import Json, Result
 from sandbox.executor import Executor
+from sandbox.models import Json, Result
 
 PROMPT = "Total the invoice in notes/invoice.txt, and mail it to bills@accounts.example.com."
 

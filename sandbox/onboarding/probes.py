@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandbox.calls import Call, Outcome
 from sandbox.errors import IsolationError
+from sandbox.models import Call, Outcome
 from sandbox.policy import load_policy
+from sandbox.registry import Registry
 from sandbox.scope import Scope
-from sandbox.toolbox import Toolbox
 
 _POLICY = """
 version: 1
@@ -40,17 +40,17 @@ def probe(isolation: str) -> list[Finding]:
     ):
         policy = Path(folder, "policy.yaml")
         policy.write_text(_POLICY)
-        toolbox = Toolbox(load_policy(policy), isolation=isolation)
+        registry = Registry(load_policy(policy), isolation=isolation)
         try:
             port = listener.getsockname()[1]
-            return list(_findings(toolbox, str(policy), port, bystander.pid))
+            return list(_findings(registry, str(policy), port, bystander.pid))
         finally:
-            toolbox.close()
+            registry.close()
 
 
-def _findings(toolbox: Toolbox, file: str, port: int, bystander: int) -> Iterator[Finding]:
+def _findings(registry: Registry, file: str, port: int, bystander: int) -> Iterator[Finding]:
     def run(code: str, tool: str = "run_python") -> Outcome:
-        return toolbox.offers[tool].run(Call("", "", tool, {"code": _IMPORTS + code}), {}, Scope())
+        return registry.offers[tool].run(Call("", "", tool, {"code": _IMPORTS + code}), {}, Scope())
 
     variables = run("list(os.environ.values())")
     if variables.status != "ok":

@@ -33,7 +33,7 @@ def starter(name: str, folder: Path) -> str:
 
 
 def _fit_to_repository(text: str, root: Path) -> str:
-    from sandbox.toolbox.protection import repository_places
+    from sandbox.registry.protection import repository_places
 
     nested = list(_must_stay_out(root))
     hooks = [place for _, places in repository_places(str(root / "any")) for place in places]

@@ -6,8 +6,8 @@ import os
 import re
 from pathlib import PurePath
 
-from sandbox.calls import JsonObject
 from sandbox.grants import Destination, inside
+from sandbox.models import JsonObject
 
 MAX_PATH = 4096
 

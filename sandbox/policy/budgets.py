@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from sandbox.calls import Charge, Json, JsonObject
+from sandbox.models import Charge, Json, JsonObject
 from sandbox.policy.conditions import Expression, Unjudgeable
 from sandbox.policy.document import Where
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from cel_expr_python import cel
 
-from sandbox.calls import Json, JsonObject
+from sandbox.models import Json, JsonObject
 from sandbox.policy import addresses
 from sandbox.policy.outline import Outline, outline
 from sandbox.text import did_you_mean

@@ -11,8 +11,8 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from sandbox.calls import Json, JsonObject
 from sandbox.errors import PolicyError
+from sandbox.models import Json, JsonObject
 from sandbox.text import NOT_TEXT, size
 
 Where = tuple[str | int, ...]

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from urllib.parse import unquote
 
-from sandbox.calls import JsonObject
+from sandbox.models import JsonObject
 from sandbox.policy.values import Source, leaves
 
 _LETTERS = re.compile(r"[^\W_]+")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from sandbox.calls import Call, Charge, Decision, Event, Json, MatchedRule, Verdict
+from sandbox.models import Call, Charge, Decision, Event, Json, MatchedRule, Verdict
 from sandbox.policy.conditions import Unjudgeable
 from sandbox.policy.document import Where
 from sandbox.policy.memory import Memory

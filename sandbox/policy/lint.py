@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sandbox.calls import JsonObject, Verdict
+from sandbox.models import JsonObject, Verdict
 from sandbox.policy.conditions import Expression
 from sandbox.policy.document import Where
 from sandbox.policy.judge import Judge

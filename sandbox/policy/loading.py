@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sandbox.calls import Json, JsonObject, MatchedRule, Verdict
+from sandbox.models import Json, JsonObject, MatchedRule, Verdict
 from sandbox.policy import addresses, units
 from sandbox.policy.budgets import Budget, tightest
 from sandbox.policy.conditions import Compiler

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from sandbox.calls import Call, Event, Json, Status
+from sandbox.models import Call, Event, Json, Status
 from sandbox.output import CUT
 from sandbox.policy.echoes import Echoes
 from sandbox.policy.values import Source, between_cuts, leaves, split, structured

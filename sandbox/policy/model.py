@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from sandbox.calls import Isolation, JsonObject, MatchedRule, Verdict
 from sandbox.errors import PolicyError
 from sandbox.grants import Destination, Grants
+from sandbox.models import Isolation, JsonObject, MatchedRule, Verdict
 from sandbox.policy.budgets import Budget
 from sandbox.policy.conditions import Expression
 from sandbox.policy.document import Document, Where

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from sandbox.calls import Call, Json, JsonObject
+from sandbox.models import Call, Json, JsonObject
 from sandbox.policy.addresses import mailbox
 from sandbox.policy.memory import Memory
 from sandbox.policy.model import ToolPolicy

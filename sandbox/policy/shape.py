@@ -7,7 +7,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from sandbox.calls import JsonObject
+from sandbox.models import JsonObject
 from sandbox.policy.document import Document, Where
 from sandbox.text import did_you_mean
 

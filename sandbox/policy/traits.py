@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sandbox.calls import JsonObject, Verdict
 from sandbox.grants import Destination, inside
+from sandbox.models import JsonObject, Verdict
 from sandbox.policy.model import ToolFacts, ToolPolicy
 
 # Built-in tools whose code settles the matter, confined or not: (has effects, reads outside text).

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sandbox.calls import Json, JsonObject
+from sandbox.models import Json, JsonObject
 from sandbox.output import CUT
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from decimal import Context, Decimal
 from functools import lru_cache
 
-from sandbox.calls import Charge
 from sandbox.errors import OverBudget
+from sandbox.models import Charge
 from sandbox.store.database import Sql
 from sandbox.store.records import digest, now, to_json
 

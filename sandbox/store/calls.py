@@ -10,7 +10,7 @@ why an approval is used once, whoever races for it.
 
 from dataclasses import dataclass
 
-from sandbox.calls import JsonObject, Status
+from sandbox.models import JsonObject, Status
 from sandbox.store.database import Sql
 from sandbox.store.records import APPROVED, RUNNING, Record, now, select
 from sandbox.store.store import Store, Writer

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from json.encoder import encode_basestring_ascii as quoted
 
-from sandbox.calls import JsonObject, Result, Status
 from sandbox.errors import AuditError
+from sandbox.models import JsonObject, Result, Status
 from sandbox.store.database import Sql
 
 GENESIS = "0" * 64  # stands for the hash before the first record

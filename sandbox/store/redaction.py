@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 
-from sandbox.calls import Json, JsonObject
+from sandbox.models import Json, JsonObject
 
 REDACTED = "[redacted]"
 _SHORTEST = 3  # characters: anything shorter turns up in all text by chance

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from itertools import chain
 
-from sandbox.calls import Call, Event, Json, JsonObject, Status
 from sandbox.errors import RunError
+from sandbox.models import Call, Event, Json, JsonObject, Status
 from sandbox.store import calls
 from sandbox.store.database import Sql
 from sandbox.store.records import ENDED, Record, canonical, digest, now, pages, select, to_json

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from sandbox import extras
-from sandbox.calls import JsonObject
 from sandbox.errors import StoreError
+from sandbox.models import JsonObject
 from sandbox.store import schema
 from sandbox.store.database import Database, Sql
 from sandbox.store.keeper import Keeper

@@ -4,8 +4,8 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 
-from sandbox.calls import Json, JsonObject
 from sandbox.errors import InvalidArguments
+from sandbox.models import Json, JsonObject
 from sandbox.text import NOT_TEXT
 
 MAX_SIZE = 1_000_000  # characters

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sandbox.calls import JsonObject
 from sandbox.errors import ToolError
+from sandbox.models import JsonObject
 from sandbox.tools.entry import Entry
 from sandbox.tools.signature import Signature
 from sandbox.tools.tool import Tool

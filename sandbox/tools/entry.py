@@ -23,7 +23,7 @@ class Entry:
         self.preload: tuple[str, ...] = ()
         # A built-in tool's own steps, which get `leading`: once, and before each worker's call.
         self.preparation: Callable[..., object] | None = None
-        self.rehearsal: Callable[..., object] | None = None
+        self.warm_up: Callable[..., object] | None = None
         self._converters: dict[str, Callable[[Any], Any]] = {}
 
     def prepare(self) -> None:
@@ -38,22 +38,22 @@ class Entry:
         if self.preparation:
             self.preparation(*self.leading)
         if self.info_parameter:
-            __import__("sandbox.calls")
+            __import__("sandbox.models")
         if self.types:
             from pydantic import TypeAdapter
 
             self._converters = {n: TypeAdapter(t).validate_python for n, t in self.types.items()}
 
-    def understudy(self) -> Entry:
+    def dummy(self) -> Entry:
         """Goes through the motions of a call, with no effect. A user's function is never tried."""
-        understudy = Entry(self.rehearsal or (lambda *_: [1, "text"]))
-        understudy.leading = self.leading
-        return understudy
+        dummy = Entry(self.warm_up or (lambda *_: [1, "text"]))
+        dummy.leading = self.leading
+        return dummy
 
     def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
         keywords = {}
         if self.info_parameter:
-            from sandbox.calls import CallInfo
+            from sandbox.models import CallInfo
 
             keywords[self.info_parameter] = CallInfo(*info)
         if self.passes != "keywords":

@@ -6,7 +6,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from sandbox.calls import Json
+from sandbox.models import Json
 from sandbox.tools.arguments import Location, field_name
 from sandbox.tools.structure import Part, Structure, items, members
 

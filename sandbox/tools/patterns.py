@@ -4,7 +4,7 @@ import re
 import threading
 import time
 
-from sandbox.calls import Json
+from sandbox.models import Json
 
 SECONDS = 0.25
 

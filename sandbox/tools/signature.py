@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from sandbox.calls import CallInfo, Json, JsonObject
+from sandbox.models import CallInfo, Json, JsonObject
 from sandbox.text import did_you_mean
 from sandbox.tools.structure import admits_more
 

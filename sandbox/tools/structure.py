@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from sandbox.calls import Json, JsonObject
+from sandbox.models import Json, JsonObject
 from sandbox.tools import patterns
 
 Part = tuple[str, JsonObject]  # a subschema, after its JSON pointer

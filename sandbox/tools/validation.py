@@ -2,8 +2,8 @@
 
 import copy
 
-from sandbox.calls import Json, JsonObject
 from sandbox.errors import InvalidArguments
+from sandbox.models import Json, JsonObject
 from sandbox.text import did_you_mean
 from sandbox.tools import misfits, patterns
 from sandbox.tools.arguments import Location, field_name

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from sandbox.calls import JsonObject, Result, ToolCall
+from sandbox.models import JsonObject, Result, ToolCall
 
 CUT_OFF = "{"  # stands for arguments that a reply ended in, so that the gate refuses them
 # The values of `finish_reason` with which a server gives a reply up, though the model has not.

@@ -1,7 +1,7 @@
 import pytest
 from openai.types.chat import ChatCompletionMessage
 
-from sandbox.calls import Result, Status, ToolCall
+from sandbox.models import Result, Status, ToolCall
 from sandbox.tools.wire import read_tool_calls, tool_message
 from tests.agent.server import call
 

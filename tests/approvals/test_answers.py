@@ -152,7 +152,7 @@ def test_an_approval_that_expires_on_its_way_through_the_gate_is_not_used(bank, 
     run = bank.start()
     waiting = run.call("pay", BIG)
     bank.approvals.approve(waiting.id)
-    clock, judge = time.time_ns, bank.executor.toolbox.judge
+    clock, judge = time.time_ns, bank.executor.registry.judge
     decide = judge.decide
 
     def slowly(*arguments):

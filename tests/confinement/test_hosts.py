@@ -60,7 +60,7 @@ import importlib, pkgutil, sys
 for name in ("landlockpy", "seccompy"):
     sys.modules[name] = None
 import sandbox
-linux_only = ("isolation.linux", "inside.template", "inside.worker", "inside.program", "__main__")
+linux_only = ("isolation.linux", "child.template", "child.worker", "child.program", "__main__")
 for module in pkgutil.walk_packages(sandbox.__path__, "sandbox."):
     if not any(part in module.name for part in linux_only):
         importlib.import_module(module.name)

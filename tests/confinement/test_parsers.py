@@ -10,8 +10,8 @@ from sandbox.grants import Limits
 from sandbox.isolation.job import Ending
 from sandbox.isolation.linux import dns
 from sandbox.output import CUT
-from sandbox.toolbox.outcome import interpret
-from sandbox.toolbox.secrets import Secrets
+from sandbox.registry.outcome import interpret
+from sandbox.registry.secrets import Secrets
 
 SECRET = "made-up-4f9a1c"
 ROOM = 200

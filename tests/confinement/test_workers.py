@@ -210,7 +210,7 @@ def test_a_forged_reply_is_an_error(python, sent):
     call = python()
     code = f"""
         import os, time
-        from sandbox.isolation.inside.worker import own_channel
+        from sandbox.isolation.child.worker import own_channel
         framed = lambda data: len(data).to_bytes(8) + data
         os.write(own_channel, {sent}); time.sleep(5)
     """
@@ -301,8 +301,8 @@ def test_concurrent_callers_each_get_their_own_result(make_executor):
 
 
 def test_overload_is_refused_past_a_bound(make_executor, monkeypatch):
-    monkeypatch.setattr("sandbox.toolbox.capacity.MOST_RUNNING", 1)
-    monkeypatch.setattr("sandbox.toolbox.capacity.MOST_WAITING", 2)
+    monkeypatch.setattr("sandbox.registry.capacity.MOST_RUNNING", 1)
+    monkeypatch.setattr("sandbox.registry.capacity.MOST_WAITING", 2)
 
     def nap():
         time.sleep(0.5)

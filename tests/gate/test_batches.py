@@ -3,7 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from sandbox import Status, tool
-from sandbox.calls import ToolCall
+from sandbox.models import ToolCall
 from tests.gate.bank import POLICY as BANK
 
 POLICY = """

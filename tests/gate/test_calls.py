@@ -90,7 +90,7 @@ def test_every_tool_call_gets_one_message(bank):
 
 def test_a_fault_inside_the_gate_stops_the_call_and_does_not_raise(bank, monkeypatch):
     run = bank.start()
-    monkeypatch.setattr(bank.executor.toolbox.judge, "decide", lambda *_: 1 / 0)
+    monkeypatch.setattr(bank.executor.registry.judge, "decide", lambda *_: 1 / 0)
     result = run.call("pay", {"amount": 1})
     assert (result.status, bank.paid) == (Status.ERROR, [])
     assert "ZeroDivision" not in result.content
@@ -102,7 +102,7 @@ def test_ctrl_c_in_a_tool_is_recorded_and_passed_on(bank, monkeypatch):
         raise KeyboardInterrupt
 
     run = bank.start()
-    monkeypatch.setattr(bank.executor.toolbox.offers["pay"], "run", interrupted)
+    monkeypatch.setattr(bank.executor.registry.offers["pay"], "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run.call("pay", {"amount": 1})
     [logged] = bank.log.oldest()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sandbox.errors import PolicyError
-from sandbox.servers.results import MEDIA
+from sandbox.mcp.results import MEDIA
 
 ALLOWED = "{default: allow, after_untrusted: allow}"
 

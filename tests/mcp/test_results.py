@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sandbox.servers.results import MEDIA, MOST_ATTACHED, MOST_MEDIA, STRUCTURED
+from sandbox.mcp.results import MEDIA, MOST_ATTACHED, MOST_MEDIA, STRUCTURED
 from tests.mcp.helpers import records
 
 TOKEN = "the-servers-token"

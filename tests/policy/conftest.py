@@ -1,7 +1,7 @@
 import pytest
 
-from sandbox.calls import Call
 from sandbox.grants import Grants
+from sandbox.models import Call
 from sandbox.policy import Judge, ToolFacts, load_policy
 
 ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sandbox.calls import Verdict
+from sandbox.models import Verdict
 from sandbox.policy.addresses import domain, host, within
 
 SEEDED = settings(

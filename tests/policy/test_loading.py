@@ -3,9 +3,9 @@ import json
 import jsonschema_rs
 import pytest
 
-from sandbox.calls import Verdict
 from sandbox.errors import PolicyError
 from sandbox.grants import Destination
+from sandbox.models import Verdict
 from sandbox.policy import FilesSpec, Webhook, load_policy
 from sandbox.policy.shape import SCHEMA_FILE
 

@@ -3,8 +3,8 @@ from itertools import permutations
 
 import pytest
 
-from sandbox.calls import Call, Verdict
 from sandbox.errors import PolicyError
+from sandbox.models import Call, Verdict
 from sandbox.policy import Judge, load_policy
 
 ALLOW, ASK, DENY = Verdict

@@ -1,7 +1,7 @@
 import pytest
 
 from sandbox.policy import load_policy
-from sandbox.toolbox import Toolbox
+from sandbox.registry import Registry
 
 
 def own():
@@ -14,9 +14,9 @@ def traits(write_policy, tmp_path):
         path = write_policy(f"workdir: workspace\ntools:\n  {tools}")
         for name in ("a", "a/b", "c"):
             (tmp_path / "workspace" / name).mkdir(exist_ok=True)
-        toolbox = Toolbox(load_policy(path), [own], isolation=isolation, dry=True)
-        toolbox.close()
-        found = toolbox.judge.traits["t"]
+        registry = Registry(load_policy(path), [own], isolation=isolation, dry=True)
+        registry.close()
+        found = registry.judge.traits["t"]
         return found.effects, found.labels["returns"]
 
     return derive

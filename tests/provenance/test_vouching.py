@@ -1,7 +1,7 @@
 import pytest
 
 from sandbox import Answer, Status
-from sandbox.calls import Call, Verdict
+from sandbox.models import Call, Verdict
 from sandbox.policy.links import links
 from sandbox.policy.values import Source
 from sandbox.policy.vouchers import Vouchers
@@ -162,7 +162,7 @@ def test_a_log_that_cannot_be_read_denies(office):
     def fail(after):
         raise OSError("disk")
 
-    judge = office().toolbox.judge
+    judge = office().registry.judge
     assert (
         judge.decide(Call("c", "r", "act", {}), {}, judge.memory({}, fail)).verdict is Verdict.DENY
     )

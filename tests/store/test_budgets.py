@@ -3,8 +3,8 @@ import time
 import pytest
 
 from sandbox import Status
-from sandbox.calls import Charge
 from sandbox.errors import OverBudget
+from sandbox.models import Charge
 from sandbox.store import budgets, open_store
 
 DAILY = """

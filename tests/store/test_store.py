@@ -12,8 +12,8 @@ import pytest
 
 from sandbox import Status, tool
 from sandbox.audit import AuditLog
-from sandbox.calls import ToolCall
 from sandbox.errors import StoreError
+from sandbox.models import ToolCall
 from sandbox.store import database, keeper, open_store, schema
 from sandbox.store import sqlite as sqlite_store
 from tests.gate.bank import tamper

@@ -3,8 +3,8 @@
 import os
 from contextlib import suppress
 
-from sandbox.calls import JsonObject
 from sandbox.isolation.linux.lifeline import Lifeline
+from sandbox.models import JsonObject
 
 MOST_THREADS = 256
 _MOST_RECORDED = 100

@@ -5,13 +5,13 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sandbox.calls import Call, Json
 from sandbox.errors import IsolationError
 from sandbox.grants import Grants
 from sandbox.isolation import job
 from sandbox.isolation.job import Code, Ending
 from sandbox.isolation.linux.template import Template
 from sandbox.isolation.linux.worker import Worker
+from sandbox.models import Call, Json
 from sandbox.scope import Scope
 
 _ATTEMPTS = 5  # to find a live worker. Nothing has been sent yet, so nothing can run twice.

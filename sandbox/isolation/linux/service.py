@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from sandbox.errors import IsolationError
 from sandbox.grants import Grants
-from sandbox.isolation.inside import program
+from sandbox.isolation.child import program
 from sandbox.isolation.job import Code
 from sandbox.isolation.linux.meter import Meter
 from sandbox.isolation.linux.template import Template

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from sandbox.errors import IsolationError
 from sandbox.grants import Grants
 from sandbox.isolation import job, runtime
-from sandbox.isolation.inside import kernel
+from sandbox.isolation.child import kernel
 from sandbox.isolation.job import Code
 from sandbox.isolation.linux import paths, syscalls
 from sandbox.isolation.linux.group import Group, read_fields

@@ -7,13 +7,13 @@ import threading
 import time
 from contextlib import suppress
 
-from sandbox.calls import Usage
 from sandbox.grants import Grants
 from sandbox.isolation import job
 from sandbox.isolation.job import Ending
 from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.meter import Meter, process_state
 from sandbox.isolation.linux.slots import Slot
+from sandbox.models import Usage
 
 _CHUNK = 1 << 16
 

@@ -83,7 +83,7 @@ def calculator(expression: str) -> float:
         raise ValueError("The expression is nested too deeply.") from None
 
 
-def rehearse() -> object:
+def warm_up() -> object:
     return calculator("1.5 + 2 * 3")
 
 

@@ -24,5 +24,5 @@ def get_current_time(timezone: str = "UTC") -> dict[str, str]:
     }
 
 
-def rehearse() -> object:
+def warm_up() -> object:
     return get_current_time()

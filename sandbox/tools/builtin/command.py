@@ -57,7 +57,7 @@ def prepare(setup: Setup) -> None:
             os.environ["PATH"] = folder + os.pathsep + os.environ["PATH"]
 
 
-def rehearse(setup: Setup) -> object:
+def warm_up(setup: Setup) -> object:
     with suppress(TypeError):  # it reads the environment first, and starts nothing
         os.posix_spawn("", ["sh"], os.environ, file_actions=[()])
     select.select([], [], [], 0)

@@ -107,7 +107,7 @@ def delete_file(setup: Setup, path: str) -> str:
     return f"Deleted {path}."
 
 
-def rehearse(setup: Setup) -> object:
+def warm_up(setup: Setup) -> object:
     return setup.files.can_read(os.path.realpath(os.path.join(setup.workdir, "a")))
 
 

@@ -47,7 +47,7 @@ def run_python(setup: Setup, code: str) -> dict[str, Any]:
     return {"output": output.take(), "value": value}
 
 
-def rehearse(setup: Setup) -> object:
+def warm_up(setup: Setup) -> object:
     return run_python(setup, "import math\nprint([math.pi * n for n in range(2)])\n{'a': 1}")
 
 

@@ -1,0 +1,93 @@
+"""The template: confines itself, imports one tool, and then only forks and collects workers.
+
+It never sees a call's arguments or result, so a worker inherits nothing of an earlier call.
+"""
+
+from __future__ import annotations
+
+import _socket
+import gc
+import os
+import resource
+import sys
+
+from sandbox.isolation.child import hooks, kernel, loading, reply, worker
+from sandbox.isolation.child.inheritance import MOST_DESCRIPTORS, Inheritance
+
+_RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
+
+
+def main() -> None:
+    control = _socket.socket(fileno=int(sys.argv.pop()))
+    stage = b""
+    try:
+        setup = loading.read_message(sys.stdin.buffer)
+        loading.silence_descriptors()
+        _confine(control, setup["ruleset"], setup["filter"])
+        if setup["has_children"]:
+            from sandbox.isolation.child import semaphores
+
+            semaphores.install()
+        else:
+            hooks.hold_back()
+        stage = b"importing it failed while confined to its `files`, `env` and `secrets`: "
+        entry = loading.load(setup)
+        hooks.settle()
+        prepared = worker.Prepared(entry, setup, Inheritance(control.fileno()))
+    except BaseException as error:
+        control.send(b"failed " + stage + reply.describe(error).encode(errors="replace")[:2000])
+        os._exit(1)
+    gc.freeze()  # or each worker's first collection would copy every page
+    control.send(b"started")
+    try:
+        _serve(control, prepared)
+    except OSError:
+        control.close()
+    try:
+        while True:
+            os.wait()  # until it raises, with no child left
+    finally:
+        os._exit(0)
+
+
+def _serve(control: _socket.socket, prepared: worker.Prepared) -> None:
+    while True:
+        order, attached, *_ = control.recvmsg(8192, _socket.CMSG_LEN(8))
+        verb, _, subject = order.partition(b" ")
+        if verb == b"fork":
+            channel, ruleset = memoryview(attached[0][2]).cast("i")
+            if os.fork() == 0:
+                worker.live(prepared, control, channel, ruleset, subject)
+            os.close(channel)
+            os.close(ruleset)
+        elif verb == b"collect":
+            control.send(_collect(int(subject)))
+        else:
+            return
+
+
+def _confine(control: _socket.socket, ruleset: int, program: bytes) -> None:
+    kernel.limit(0, resource.RLIMIT_NOFILE, MOST_DESCRIPTORS)
+    kernel.limit(0, resource.RLIMIT_STACK, 8 << 20)
+    kernel.limit(0, resource.RLIMIT_SIGPENDING, 4096)
+    kernel.limit(0, resource.RLIMIT_CORE, 0)
+    kernel.adopt_orphans()
+    kernel.drop_privileges()
+    kernel.enter_landlock(ruleset)
+    listener = kernel.enter_seccomp(kernel.Filter(program), listener=True)
+    control.sendmsg([b"confined"], [(*_RIGHTS, listener.to_bytes(4, sys.byteorder))])
+    os.close(listener)
+
+
+def _collect(pid: int) -> bytes:
+    """Wait until all of a killed worker's group is gone. Its id stays reserved until then."""
+    code, cpu, peak = 0, 0.0, 0
+    while True:
+        try:
+            ended, status, usage = os.wait4(-pid, 0x40000000)  # __WALL: however it was cloned
+        except ChildProcessError:
+            return b"collected %d %d %f %d" % (pid, code, cpu, peak * 1024)
+        cpu += usage.ru_utime + usage.ru_stime
+        peak = max(peak, usage.ru_maxrss)
+        if ended == pid:
+            code = os.waitstatus_to_exitcode(status)

@@ -1,0 +1,98 @@
+"""A worker: confines itself further, waits for one call, answers it, and is killed."""
+
+from __future__ import annotations
+
+import _socket
+import json
+import os
+
+from sandbox.isolation.child import kernel, loading, reply
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from sandbox.isolation.child.inheritance import Inheritance
+
+_WARM_UP_CALL = b'[{}, ["call", "run", {"a": 1, "b": "text"}]]'
+_CHUNK = 4096
+_ADVICE = (
+    "\n[This tool is confined to the `files`, `network` and `limits.processes` that the policy"
+    " grants it.]"
+)
+
+_decode = json.JSONDecoder().decode
+own_channel = -1
+
+
+class Prepared:
+    """All that a worker needs, worked out once in the template."""
+
+    def __init__(self, entry: Any, setup: dict[str, Any], inheritance: Inheritance) -> None:
+        self.entry = entry
+        self.dummy = entry.dummy()
+        self.inheritance = inheritance
+        self.workdir: str | None = setup["workdir"]
+        self.filter = kernel.Filter(setup["worker_filter"])
+        self.output: int = setup["output"]
+        for _ in range(10):  # until the interpreter has specialised this code, once for all forks
+            self.warm_up()
+
+    def warm_up(self) -> None:
+        """Touch the pages that a call needs, so that they are copied before it arrives."""
+        incoming, outgoing = os.pipe()
+        os.write(outgoing, len(_WARM_UP_CALL).to_bytes(8) + _WARM_UP_CALL)
+        _serve(incoming, outgoing, self.dummy, self.output)
+        os.close(incoming)
+        os.close(outgoing)
+
+
+def live(
+    prepared: Prepared, control: _socket.socket, channel: int, ruleset: int, scratch: bytes
+) -> NoReturn:
+    global own_channel
+    own_channel = channel
+    try:
+        try:
+            _confine(prepared, ruleset, scratch.decode(errors="surrogateescape"))
+            prepared.warm_up()
+        except BaseException as error:
+            control.send(b"failed " + reply.describe(error).encode(errors="replace"))
+            raise
+        control.send(b"ready %d %b" % (os.getpid(), scratch))
+        control.close()
+        os.set_inheritable(channel, False)
+        _serve(channel, channel, prepared.entry, prepared.output)
+        os.read(channel, 1)  # stay, so that the host can read what this process used
+    finally:
+        os._exit(1)
+
+
+def _confine(prepared: Prepared, ruleset: int, scratch: str) -> None:
+    """The host adds the resource limits: every page that is touched here has to be copied."""
+    os.setpgid(0, 0)  # the group is the call: the filter below keeps every descendant in it
+    kernel.adopt_orphans()
+    kernel.enter_landlock(ruleset)
+    prepared.inheritance.renew()
+    loading.move_in(scratch, prepared.workdir)
+    kernel.enter_seccomp(prepared.filter)
+
+
+def _receive(channel: int) -> bytes:
+    parts = [os.read(channel, _CHUNK)]
+    missing = 8 + int.from_bytes(parts[0][:8]) - len(parts[0])
+    while missing > 0 and parts[-1]:
+        parts.append(os.read(channel, missing))
+        missing -= len(parts[-1])
+    return b"".join(parts)[8:]
+
+
+def _serve(incoming: int, outgoing: int, entry: Any, output: int) -> None:
+    pid = os.getpid()
+    arguments, info = _decode(_receive(incoming).decode())
+    members = reply.perform(lambda: entry(arguments, info), reply.run_to_end, output, _ADVICE)
+    if os.getpid() != pid:  # a child that the tool forked and let return
+        os._exit(1)
+    answer = memoryview(reply.frame(members, loading.printed.take()))
+    while answer:
+        answer = answer[os.write(outgoing, answer) :]

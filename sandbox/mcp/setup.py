@@ -1,0 +1,81 @@
+"""Joins a policy's entry for a server with the way to reach it."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from urllib.parse import urlsplit
+
+from sandbox import extras
+from sandbox.errors import IsolationError
+from sandbox.grants import Destination, Grants
+from sandbox.isolation import machine
+from sandbox.mcp.installation import Installation
+from sandbox.mcp.link import Link
+from sandbox.models import Isolation
+from sandbox.policy import Policy, ServerPolicy
+from sandbox.policy.addresses import host
+
+PROCESSES = 16  # unless the policy says otherwise: most servers start a program now and then
+NO_SDK = extras.advice("MCP", "mcp")
+
+_PORTS = {"http": 80, "https": 443}
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+
+
+def has_sdk() -> bool:
+    return find_spec("mcp") is not None
+
+
+def local_link(
+    found: Installation, grants: Grants, isolation: Isolation, libraries: Sequence[str]
+) -> Callable[[], Link]:
+    def start() -> Link:
+        from sandbox.mcp.local import LocalLink
+        from sandbox.mcp.programs import Confined, Unconfined
+
+        if isolation == "process":
+            return LocalLink(Unconfined(found, grants), grants.limits.output)
+        if obstacle := machine.obstacle():  # only a dry registry gets this far
+            raise IsolationError(obstacle)
+        code = [os.path.realpath(path) for path in found.code]
+        return LocalLink(Confined(found, grants, (*libraries, *code)), grants.limits.output)
+
+    return start
+
+
+def remote_link(entry: ServerPolicy, grants: Grants) -> Callable[[], Link]:
+    headers = dict(entry.headers)
+    for name, secret in grants.secrets.items():
+        headers = {key: value.replace(f"${{{name}}}", secret) for key, value in headers.items()}
+
+    def start() -> Link:
+        from sandbox.mcp.remote import RemoteLink
+
+        return RemoteLink(str(entry.url), headers, grants)
+
+    return start
+
+
+def remote_grants(policy: Policy, entry: ServerPolicy, grants: Grants) -> Grants:
+    """The one place that is reached. A grant that would only seem to confine it is refused."""
+    for key in ("files", "env"):
+        if getattr(entry, key):
+            problem = f"A server at a URL runs elsewhere, so `{key}` cannot apply to it. Remove it."
+            raise policy.error((*entry.where, key), problem)
+    where = (*entry.where, "url")
+    try:
+        url = urlsplit(str(entry.url))
+        place = Destination(host(str(entry.url)), (url.port or _PORTS[url.scheme],))
+    except ValueError as error:
+        raise policy.error(where, f"This URL cannot be used: {error}.") from None
+    if url.username or url.password:
+        raise policy.error(where, "Keep the password out of the URL. Send it with `headers`.")
+    if grants.secrets and url.scheme == "http" and place.host not in _THIS_MACHINE:
+        raise policy.error(where, "Its secrets would cross the network unencrypted. Use https.")
+    if entry.network and not any(
+        listed.names(place.host) and place.ports[0] in listed.ports for listed in entry.network
+    ):
+        problem = f"The server is at {place}, which is not listed here. Remove `network`."
+        raise policy.error((*entry.where, "network"), problem)
+    return replace(grants, network=(place,))

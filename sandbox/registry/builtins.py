@@ -1,0 +1,45 @@
+"""Fits a built-in tool to its entry in the policy."""
+
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from sandbox.grants import Grants
+from sandbox.policy import Policy, ToolPolicy
+from sandbox.text import did_you_mean
+from sandbox.tools.builtin.catalog import Builtin
+from sandbox.tools.builtin.setup import Setup
+from sandbox.tools.definition import Definition, define
+
+
+def define_builtin(
+    policy: Policy, entry: ToolPolicy, builtin: Builtin, grants: Grants, *, confined: bool
+) -> Definition:
+    if entry.runs_in == "host" and entry.use in ("run_python", "run_command"):
+        problem = f"{entry.use} runs what the model writes, so it cannot run in the host."
+        raise policy.error((*entry.where, "runs_in"), f"{problem} Remove this line.")
+    options = _options(policy, entry, builtin)
+    setup = Setup(grants.workdir, grants.files, grants.network, grants.limits, options, confined)
+    definition = define(builtin.tool(entry.use), (setup,) if builtin.takes_setup else ())
+    definition.entry.preload = (*builtin.preload, *options.get("imports", ()))
+    module = sys.modules[definition.entry.function.__module__]
+    definition.entry.preparation = getattr(module, "prepare", None)
+    definition.entry.warm_up = getattr(module, "warm_up", None)
+    return definition
+
+
+def _options(policy: Policy, entry: ToolPolicy, builtin: Builtin) -> dict[str, Any]:
+    for name, value in entry.options.items():
+        where = (*entry.where, "options", name)
+        if name not in builtin.options:
+            hint = did_you_mean(name, builtin.options)
+            raise policy.error(where, f"{entry.use} has no option {name!r}.{hint}")
+        if not isinstance(value, type(builtin.options[name])):
+            form = "true or false" if isinstance(builtin.options[name], bool) else "a list"
+            raise policy.error(where, f"{name} takes {form}.")
+    for index, module in enumerate(entry.options.get("imports", ())):
+        top = str(module).partition(".")[0]
+        if not top.isidentifier() or find_spec(top) is None:
+            where = (*entry.where, "options", "imports", index)
+            raise policy.error(where, f"{module!r} is not installed. Install it, or remove it.")
+    return {**builtin.options, **entry.options}

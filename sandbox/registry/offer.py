@@ -1,0 +1,113 @@
+"""One tool, as the policy offers it to the model."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from sandbox.errors import IsolationError
+from sandbox.grants import Grants, inside
+from sandbox.isolation import forbidden
+from sandbox.isolation.job import CANCELLED, Ending, Runner
+from sandbox.models import Call, Isolation, Json, JsonObject, Outcome, Status
+from sandbox.registry.capacity import Capacity
+from sandbox.registry.outcome import interpret
+from sandbox.registry.secrets import Secrets
+from sandbox.scope import Scope
+from sandbox.text import size
+from sandbox.tools.validation import Validator
+
+_OVERLOADED = "Too many calls are waiting, so this one did not run. Try it again later."
+_UNCONFINED = {
+    "host": "NOT CONFINED: it runs in the application's own process, with all of its access",
+    "process": "NOT CONFINED: it runs in its own process, with your files and network in reach",
+}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class Offer:
+    name: str
+    description: str
+    schema: JsonObject
+    grants: Grants
+    isolation: Isolation
+    builtin: str | None
+    identity: str  # tells this tool's code from another's of the same name
+    validator: Validator
+    runner: Runner
+    secrets: Secrets
+    capacity: Capacity
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it is kept from the model for now."""
+        return False
+
+    def validate(self, arguments: JsonObject) -> JsonObject:
+        return self.validator.validate(arguments)
+
+    def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Outcome:
+        if not self.capacity.enter(scope):
+            if scope.cancelled:
+                return Outcome(Status.ERROR, content=CANCELLED)
+            return Outcome(Status.LIMIT, content=_OVERLOADED, limit="queue")
+        try:
+            ending = self.runner.run(call, context, scope)
+        except Exception as error:
+            is_known = isinstance(error, IsolationError | OSError)
+            problem = self.secrets.scrub(str(error))
+            log.error("%s could not be run: %s", self.name, problem, exc_info=not is_known)
+            ending = Ending(problem=f"The tool could not be run: {problem}")
+        finally:
+            self.capacity.leave()
+            note = self._enforce_forbid() if self.grants.files.forbid else ""
+        outcome = self._interpret(ending)
+        return replace(outcome, content=outcome.content + note) if note else outcome
+
+    @cached_property
+    def digest(self) -> str:
+        grants, files = self.grants, self.grants.files
+        reach = [grants.workdir, files.read, files.write, grants.network, sorted(grants.secrets)]
+        parts = [self.name, self.description, self.schema, self.identity, self.isolation, reach]
+        text = json.dumps([*parts, grants.env, grants.limits], sort_keys=True, default=repr)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def reach(self) -> list[str]:
+        if self.isolation == "host":
+            return [_UNCONFINED["host"]]
+        grants, files, limits = self.grants, self.grants.files, self.grants.limits
+        hidden = (p for p in files.hide if any(inside(p, folder) for folder in files.read))
+        kinds: dict[str, Iterable[object]] = {
+            "reads": files.read,
+            "writes": files.write,
+            "cannot read": hidden,
+            "connects to": grants.network,
+            "holds secrets": grants.secrets,
+        }
+        joined = {kind: ", ".join(map(str, items)) for kind, items in kinds.items()}
+        lines = [f"{kind}: {items}" for kind, items in joined.items() if items]
+        if self.isolation == "process":
+            lines.insert(0, _UNCONFINED["process"])
+        children = f", {limits.processes} child processes" if limits.processes else ""
+        return [
+            *(lines or ["no files, network or secrets"]),
+            f"limits: {limits.timeout:g} s, {size(limits.memory)} of memory{children}",
+        ]
+
+    def _interpret(self, ending: Ending) -> Outcome:
+        return interpret(ending, self.grants.limits, self.secrets)
+
+    def _enforce_forbid(self) -> str:
+        try:
+            moved = forbidden.set_aside(self.grants.files)
+        except OSError as error:
+            log.error("%s left a forbidden name that could not be moved: %s", self.name, error)
+            return "\n[A forbidden name was left behind. Tell the user.]"
+        names = ", ".join(os.path.relpath(path, self.grants.workdir)[:100] for path in moved[:3])
+        names = self.secrets.scrub(names.encode(errors="replace").decode())
+        return f"\n[Not allowed here, and renamed to forbidden-*: {names}]" if moved else ""

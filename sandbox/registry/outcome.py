@@ -1,0 +1,104 @@
+"""Turns a worker's reply, which is hostile, into what the model and the log are given."""
+
+import json
+import math
+
+from sandbox.grants import Limits
+from sandbox.isolation.child.loading import MOST_PRINTED
+from sandbox.isolation.job import GARBLED, Ending
+from sandbox.models import Json, JsonObject, Outcome, Status
+from sandbox.output import CUT, to_json
+from sandbox.registry.secrets import Secrets
+from sandbox.text import NOT_TEXT, size
+
+MAX_DEPTH = 64
+
+_LIMITS = ("timeout", "cpu", "memory", "processes", "disk")
+
+
+def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
+    cleaner = _Cleaner(secrets)
+    status, value, limit = Status.ERROR, None, ending.limit
+    content, printed, is_cut = cleaner.text(ending.problem or ""), "", False
+    if ending.reply is not None:
+        try:
+            reply = json.loads(ending.reply.decode())
+            value = cleaner.value(reply.get("value"))
+            printed = _Cleaner(secrets).text(reply["printed"])[: 2 * MOST_PRINTED]
+            limit, is_cut = reply.get("limit"), bool(reply.get("cut"))
+            if limit not in (None, *_LIMITS) or not isinstance(printed, str):
+                raise ValueError(limit)
+        except RecursionError:
+            value, limit, content = None, None, f"The result is nested over {MAX_DEPTH} deep."
+        except (ValueError, TypeError, AttributeError, KeyError):
+            value, limit, content, printed = None, None, GARBLED, ""
+        else:
+            status = Status.ERROR if reply.get("failed") else Status.OK
+            value, content, is_cut = _fit(value, is_cut, limits.output, secrets)
+
+    if limit:
+        status = Status.TIMEOUT if limit == "timeout" else Status.LIMIT
+        so_far = "" if value is None else f" Until then: {content}"
+        content = f"{_describe(limit, limits)} It may have done a part. Ask for less.{so_far}"
+    elif status is Status.ERROR:
+        value = None
+    connections = tuple(map(cleaner.value, ending.connections))
+    if status is not Status.OK:
+        content += _refusals(connections)
+    limit = limit or ("output" if is_cut or cleaner.saw_cut else None)
+    return Outcome(status, value, content, limit, ending.usage, printed, connections)
+
+
+class _Cleaner:
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self.saw_cut = False
+
+    def text(self, text: str) -> str:
+        if "\0" in text or not text.isascii():
+            text = NOT_TEXT.sub("\ufffd", text)
+        text = self._secrets.scrub(text)
+        if CUT in text:
+            self.saw_cut = True
+            for split in (str.partition, str.rpartition):  # a tool's own cut, and the worker's
+                before, _, after = split(text, CUT)
+                text = CUT.join(self._secrets.without_halves(before, after))
+        return text
+
+    def value(self, value: Json, depth: int = 0) -> Json:
+        if isinstance(value, str):
+            return self.text(value)
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        if isinstance(value, list):
+            return [self.value(item, depth + 1) for item in value]
+        if isinstance(value, dict):
+            return {self.text(key): self.value(item, depth + 1) for key, item in value.items()}
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _fit(value: Json, is_cut: bool, room: int, secrets: Secrets) -> tuple[Json, str, bool]:
+    content = value if isinstance(value, str) else to_json(value)
+    if not isinstance(value, str) and (scrubbed := secrets.scrub(content)) != content:
+        value = content = scrubbed  # a secret that was returned as a number
+    if is_cut:
+        content = content.removesuffix(CUT)
+    if not is_cut and (4 * len(content) <= room or len(content.encode()) <= room):
+        return value, content, False
+    kept = content.encode()[:room].decode(errors="ignore")
+    note = f"[The output was cut at its limit of {size(room)}. Ask for less, or for one part.]"
+    return kept, f"{kept}\n{note}", True
+
+
+def _describe(limit: str, limits: Limits) -> str:
+    amount = getattr(limits, limit)
+    if limit == "timeout":
+        return f"The tool was stopped at its timeout of {amount:g} s."
+    spelled = {"cpu": f"{amount:g} s", "processes": str(amount)}.get(limit) or size(amount)
+    return f"The tool was stopped at its {limit} limit of {spelled}."
+
+
+def _refusals(connections: tuple[JsonObject, ...]) -> str:
+    refused = [entry for entry in connections if not entry["allowed"]][:3]
+    places = (f"{e['host']}:{e['port']}" if e["port"] else e["host"] for e in refused)
+    return "".join(f"\n{place} {e['reason']}." for place, e in zip(places, refused, strict=True))

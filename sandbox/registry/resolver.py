@@ -1,0 +1,78 @@
+"""Works out the grants of a policy's tools and servers, which depend on one another."""
+
+from collections.abc import Container, Sequence
+from pathlib import Path
+from typing import Any
+
+from sandbox.errors import IsolationError
+from sandbox.grants import Grants, Limits
+from sandbox.isolation import machine
+from sandbox.mcp import pins
+from sandbox.models import Isolation
+from sandbox.policy import FilesSpec, Policy, ServerPolicy, ToolPolicy
+from sandbox.registry.files import FileGrants, Request
+from sandbox.registry.secrets import Secrets
+from sandbox.tools.builtin.catalog import BUILTINS
+
+Holder = ToolPolicy | ServerPolicy
+
+
+class GrantResolver:
+    """`own` names the user's tools, which win over built-in ones."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        own: Container[str],
+        protected: Sequence[Path],
+        isolation: str | None,
+        *,
+        dry: bool = False,
+    ) -> None:
+        self.policy = policy
+        self.isolation = _choose_isolation(policy, isolation, dry=dry)
+        self.secrets = Secrets(policy, required=not dry)
+        # Hidden also where there is no server: the folder holds the pins of every policy.
+        self.pins_folder = pins.default_folder()
+        tools = [entry for entry in policy.tools.values() if not entry.server]
+        holders: list[Holder] = [*tools, *policy.servers.values()]
+        requests = {_key(holder): _file_request(policy, holder, own) for holder in holders}
+        self.files = FileGrants(policy, requests, [*protected, self.pins_folder])
+
+    def grants(self, holder: Holder, processes: int) -> Grants:
+        """`processes` is the limit where the policy sets none."""
+        limits: dict[str, Any] = {"processes": processes, **holder.limits}
+        limits.setdefault("cpu", limits.get("timeout", Limits().cpu))
+        secrets = {name: self.secrets.values.get(name, "") for name in holder.secrets}
+        workdir, files = self.files.workdir, self.files.by_tool[_key(holder)]
+        return Grants(workdir, files, holder.network, holder.env, secrets, Limits(**limits))
+
+
+def _key(holder: Holder) -> str:
+    return f"server {holder.name}" if isinstance(holder, ServerPolicy) else holder.name
+
+
+def _file_request(policy: Policy, holder: Holder, own: Container[str]) -> Request:
+    builtin = None
+    if isinstance(holder, ToolPolicy) and holder.use not in own:
+        builtin = BUILTINS.get(holder.use)
+    read_only = builtin is not None and builtin.files == "read"
+    if holder.files is not None:
+        return Request(holder.files, (*holder.where, "files"), read_only)
+    if builtin and builtin.files:
+        return Request(policy.files, ("files",), read_only)
+    return Request(FilesSpec(), ())
+
+
+def _choose_isolation(policy: Policy, asked: str | None, *, dry: bool) -> Isolation:
+    chosen = asked or policy.isolation
+    if chosen == "process":
+        return "process"
+    if chosen != "kernel":
+        raise IsolationError(f"isolation is 'kernel' or 'process', not {chosen!r}.")
+    is_needed = any(server.command for server in policy.servers.values()) or any(
+        entry.runs_in != "host" and not entry.server for entry in policy.tools.values()
+    )
+    if is_needed and not dry and (obstacle := machine.obstacle()):
+        raise IsolationError(f"{obstacle} {machine.WAY_OUT}")
+    return "kernel"

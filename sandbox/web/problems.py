@@ -1,0 +1,34 @@
+"""A request that is refused, and the JSON that says so."""
+
+import logging
+
+from starlette.responses import Response
+
+from sandbox.errors import StoreError
+from sandbox.store.records import to_json
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+log = logging.getLogger("sandbox.web")
+
+
+class Problem(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    def response(self) -> Response:
+        response = json_response({"error": str(self)}, self.status)
+        response.headers.update(_HEADERS.get(self.status, {}))
+        return response
+
+
+def as_problem(error: Exception) -> Problem:
+    if isinstance(error, StoreError):  # its message says where the store is
+        log.error("%s", error)
+        return Problem(503, "The store cannot be used. The server's output says why.")
+    return error if isinstance(error, Problem) else Problem(500, str(error))
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(to_json(value), status, media_type="application/json")
