@@ -28,7 +28,7 @@ class Judge:
     def __init__(self, policy: Policy, facts: Mapping[str, ToolFacts]) -> None:
         self.policy = policy
         self.facts = {name: facts[name] for name in policy.tools if name in facts}
-        self.traits = derive_traits(policy.tools, self.facts)
+        self.traits = derive_traits(policy, self.facts)
         self._trusts_results = any(
             traits.labels["returns"] not in ("neutral", "untrusted")
             for traits in self.traits.values()
@@ -38,6 +38,10 @@ class Judge:
 
     def has_effects(self, name: str) -> bool:
         return name not in self.traits or self.traits[name].effects
+
+    def keeps_order(self, name: str) -> bool:
+        """Whether a call could change what another call of its batch returns."""
+        return self.has_effects(name) or self.traits[name].stateful
 
     def memory(
         self, context: Mapping[str, Json], read_events: Callable[[int], Iterable[Event]]

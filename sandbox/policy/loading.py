@@ -112,6 +112,7 @@ class _Loader:
             command=tuple(map(str, entry.get("command", ()))),
             url=entry.get("url"),
             headers=entry.get("headers", {}),
+            shared=entry.get("shared", False),
             **self.grants(where, entry),
         )
 

@@ -55,6 +55,7 @@ class ServerPolicy(Granted):
     command: tuple[str, ...]  # empty when there is a `url`
     url: str | None
     headers: dict[str, str]  # as written; `secrets` includes each ${NAME} in them
+    shared: bool  # one process serves all runs
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

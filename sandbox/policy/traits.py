@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sandbox.grants import Destination, inside
 from sandbox.models import JsonObject, Verdict
-from sandbox.policy.model import ToolFacts, ToolPolicy
+from sandbox.policy.model import Policy, ToolFacts, ToolPolicy
 
 # Built-in tools whose code settles the matter, confined or not: (has effects, reads outside text).
 _BUILT_IN = {
@@ -24,15 +24,15 @@ _COMPUTE_ANYTHING = ("calculator", *RUN_ANYTHING)
 @dataclass(frozen=True, slots=True)
 class Traits:
     effects: bool
+    stateful: bool  # it changes memory that later calls of the run will read
     # Stored with each call, so that a later policy cannot make an old result trusted.
     labels: JsonObject
     overruled: str | None  # why `returns` is ignored
 
 
-def derive_traits(
-    tools: Mapping[str, ToolPolicy], facts: Mapping[str, ToolFacts]
-) -> dict[str, Traits]:
-    abilities = {name: _abilities(tools[name], facts[name]) for name in facts}
+def derive_traits(policy: Policy, facts: Mapping[str, ToolFacts]) -> dict[str, Traits]:
+    tools = policy.tools
+    abilities = {name: _abilities(policy, tools[name], facts[name]) for name in facts}
     writers = {
         n: known for n, known in facts.items() if abilities[n][0] or known.grants.files.write
     }
@@ -44,6 +44,11 @@ def derive_traits(
         if tool.returns not in (None, "untrusted"):
             if tool.returns != "neutral" and facts[name].builtin in _COMPUTE_ANYTHING:
                 overruled = "the model can make it return anything. Remove `returns`."
+            elif tool.returns != "neutral" and (writer := _memory_writer(tool, tools)):
+                overruled = (
+                    f"{writer} can write to the memory of the server {tool.server}. "
+                    "If it stores nothing, give it `effects: false`."
+                )
             elif reads and (writer := _find_writer(name, facts[name], writers)):
                 overruled = f"{writer} can write what it reads. Give the two separate grants."
         returns = derived if overruled or tool.returns is None else tool.returns
@@ -54,7 +59,7 @@ def derive_traits(
             labels["private"] = True
         if tool.sensitive:
             labels["redacted"] = True
-        traits[name] = Traits(effects, labels, overruled)
+        traits[name] = Traits(effects, _writes_memory(tool), labels, overruled)
     return traits
 
 
@@ -73,16 +78,27 @@ def describe(tool: ToolPolicy, traits: Traits) -> list[str]:
     return [results, effects]
 
 
-def _abilities(tool: ToolPolicy, facts: ToolFacts) -> tuple[bool, bool]:
+def _abilities(policy: Policy, tool: ToolPolicy, facts: ToolFacts) -> tuple[bool, bool]:
     files, network = facts.grants.files, facts.grants.network
     if facts.builtin in _BUILT_IN:
         effects, reads = _BUILT_IN[facts.builtin]
     elif facts.isolation != "kernel":
         effects = reads = True
     else:
-        effects = bool(files.write or network)
+        # The memory of a shared server outlives the run, as a file does.
+        is_shared = tool.server is not None and policy.servers[tool.server].shared
+        effects = bool(files.write or network or is_shared)
         reads = bool(effects or files.read or tool.server)
     return effects if tool.effects is None else tool.effects, reads
+
+
+def _writes_memory(tool: ToolPolicy) -> bool:
+    return tool.server is not None and tool.effects is not False
+
+
+def _memory_writer(reader: ToolPolicy, tools: Mapping[str, ToolPolicy]) -> str | None:
+    others = (t for t in tools.values() if t.server == reader.server and t is not reader)
+    return next((tool.name for tool in others if _writes_memory(tool)), None)
 
 
 def _find_writer(name: str, reader: ToolFacts, writers: Mapping[str, ToolFacts]) -> str | None:

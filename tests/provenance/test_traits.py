@@ -1,6 +1,7 @@
 import pytest
 
-from sandbox.policy import load_policy
+from sandbox.grants import Grants
+from sandbox.policy import Judge, ToolFacts, load_policy
 from sandbox.registry import Registry
 
 
@@ -57,3 +58,29 @@ def test_only_enforced_grants_show_what_a_tool_can_do(traits, entry, confined, n
 def test_a_tool_that_reads_what_another_writes_is_not_trusted(traits, other, isolation, expected):
     reader = "t: {use: own, returns: trusted, files: {read: [a]}, network: [api.a.test]}"
     assert traits(f"{reader}\n  {other}", isolation)[1] == expected
+
+
+@pytest.fixture
+def server_judge(write_policy):
+    def make(tools, shared=False):
+        server = f"command: [book], shared: {shared}, tools: {{{tools}}}"
+        policy = load_policy(write_policy(f"servers:\n  book: {{{server}}}"))
+        facts = ToolFacts({}, "", Grants(str(policy.workdir)), "kernel")
+        return Judge(policy, dict.fromkeys(policy.tools, facts))
+
+    return make
+
+
+def test_what_one_tool_of_a_server_stores_does_not_vouch_through_another(server_judge):
+    find = "find: {default: allow, returns: trusted}"
+    assert server_judge(f"{find}, save: allow").traits["find"].labels["returns"] != "trusted"
+    beside_a_reader = server_judge(f"{find}, count: {{default: allow, effects: false}}")
+    assert beside_a_reader.traits["find"].labels["returns"] == "trusted"
+
+
+def test_a_servers_calls_keep_their_order_and_have_effects_when_it_is_shared(server_judge):
+    tools = "save: allow, count: {default: allow, effects: false}"
+    own, shared = server_judge(tools), server_judge(tools, shared=True)
+    assert (own.keeps_order("save"), own.has_effects("save")) == (True, False)
+    assert (shared.keeps_order("save"), shared.has_effects("save")) == (True, True)
+    assert not shared.keeps_order("count")
