@@ -8,9 +8,9 @@ from statistics import median
 
 from sandbox import Executor, Status
 from sandbox.policy import load_policy
-from sandbox.policy.links import links
-from sandbox.policy.values import Source
-from sandbox.policy.vouchers import Vouchers
+from sandbox.policy.provenance.index import ValueIndex
+from sandbox.policy.provenance.links import links
+from sandbox.policy.provenance.values import Source
 
 PROMPT = "Mail ann@example.com the link https://example.com/report"
 TEXTS = {
@@ -81,7 +81,7 @@ def compare(label, pairs):
 
 def match(text):
     list(links(text))
-    Vouchers().add_prose(text, Source(1))
+    ValueIndex().add_prose(text, Source(1))
 
 
 def main(folder):

@@ -2,8 +2,8 @@
 
 from sandbox.policy.judge import Judge
 from sandbox.policy.loading import load_policy
-from sandbox.policy.memory import Memory
 from sandbox.policy.model import FilesSpec, Policy, ServerPolicy, ToolFacts, ToolPolicy, Webhook
+from sandbox.policy.provenance.memory import Memory
 
 __all__ = [
     "FilesSpec",

@@ -12,7 +12,7 @@ from cel_expr_python import cel
 
 from sandbox.models import Json, JsonObject
 from sandbox.policy import addresses
-from sandbox.policy.outline import Outline, outline
+from sandbox.policy.references import References, find_references
 from sandbox.text import did_you_mean
 
 MAX_WORK = 20_000_000  # bytes scanned by one expression: about a tenth of a second at worst
@@ -28,14 +28,16 @@ class Unjudgeable(Exception):
 
 
 class Expression:
-    def __init__(self, text: str, compiled: Any, parts: Outline) -> None:
+    def __init__(self, text: str, compiled: Any, parts: References) -> None:
         self.text = text
-        self.outline = parts
+        self.references = parts
         self._compiled = compiled
 
     def value(self, arguments: JsonObject, context: Mapping[str, Json]) -> Json:
-        if not self.outline.reads_all:  # CEL copies whatever it is given
-            arguments = {key: arguments[key] for key in self.outline.arguments if key in arguments}
+        if not self.references.reads_all:  # CEL copies whatever it is given
+            arguments = {
+                key: arguments[key] for key in self.references.arguments if key in arguments
+            }
         if self._too_much_work(arguments):
             raise Unjudgeable("the arguments are too large for this condition")
         try:
@@ -55,7 +57,7 @@ class Expression:
 
     def _too_much_work(self, arguments: JsonObject) -> bool:
         """CEL counts iterations, but not what each one costs, and it cannot be interrupted."""
-        parts = self.outline
+        parts = self.references
         if parts.builds_list and max(_lengths(arguments)) > MAX_MAPPED:
             return True
         if not (parts.rescans or parts.searches or parts.resolves_many):
@@ -105,7 +107,7 @@ class Compiler:
             raise ValueError(_compile_error(text, str(error))) from None
         if is_condition and compiled.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise ValueError(f"`{text}` is neither true nor false. Compare it with something.")
-        parts = outline(text)
+        parts = find_references(text)
         for pattern in parts.patterns:
             probe = self._environment.compile(f'"".matches({pattern})').eval()
             if probe.type() == cel.Type.ERROR:

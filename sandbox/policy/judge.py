@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from sandbox.models import Call, Charge, Decision, Event, Json, MatchedRule, Verdict
 from sandbox.policy.conditions import Unjudgeable
 from sandbox.policy.document import Where
-from sandbox.policy.memory import Memory
 from sandbox.policy.model import Policy, Rule, ToolFacts, ToolPolicy
-from sandbox.policy.provenance import doubts
+from sandbox.policy.provenance.doubts import doubts
+from sandbox.policy.provenance.memory import Memory
 from sandbox.policy.traits import derive_traits
 from sandbox.text import did_you_mean
 
@@ -110,7 +110,7 @@ def _matching_rules(tool: ToolPolicy, call: Call, context: Mapping[str, Json]) -
         except Unjudgeable as error:
             record = MatchedRule(Verdict.DENY, rule.record.condition, rule.record.line)
             why = f"The rule on line {record.line} cannot be evaluated: {error}."
-            missing = sorted(rule.condition.outline.arguments - call.arguments.keys())
+            missing = sorted(rule.condition.references.arguments - call.arguments.keys())
             reason = _UNJUDGED + (f" Not given: {', '.join(missing)}." if missing else "")
             raise _Denied(Decision(Verdict.DENY, reason, (why,), (record,))) from None
     return matched
@@ -150,7 +150,7 @@ def _named_arguments(tool: ToolPolicy) -> Iterator[tuple[Where, str]]:
     expressions = [(rule.where, rule.condition) for rule in tool.rules]
     expressions += [(b.where, part) for b in tool.budgets for part in (b.amount, b.per) if part]
     for where, expression in expressions:
-        yield from ((where, name) for name in sorted(expression.outline.arguments))
+        yield from ((where, name) for name in sorted(expression.references.arguments))
     yield from (((*tool.where, "sensitive"), name) for name in tool.sensitive)
     for path in tool.destinations:
         yield (*tool.where, "destinations"), path.partition(".")[0]

@@ -8,8 +8,8 @@ from sandbox.policy.conditions import Expression
 from sandbox.policy.document import Where
 from sandbox.policy.judge import Judge
 from sandbox.policy.model import ToolFacts, ToolPolicy
+from sandbox.policy.provenance.values import declared_fields
 from sandbox.policy.traits import RUN_ANYTHING, Traits
-from sandbox.policy.values import declared_fields
 
 _HOST = "host(args.{})"
 # The words that mark an argument, in its name or format, and the helper that parses it.
@@ -53,7 +53,7 @@ def _on_rules(tool: ToolPolicy, facts: ToolFacts) -> Warnings:
         if rule.record.verdict is tool.default is Verdict.ALLOW:
             advice = "To allow only these calls, say `default: ask` or `deny`."
             yield rule.where, f"this rule changes nothing, as the default is allow. {advice}"
-        parts = rule.condition.outline
+        parts = rule.condition.references
         if parts.matches_part_of_host:
             advice = 'Use ==, or endsWith(".example.com") with its dot.'
             yield rule.where, f"this also matches the hosts of strangers. {advice}"
@@ -67,7 +67,7 @@ def _on_rules(tool: ToolPolicy, facts: ToolFacts) -> Warnings:
 
 
 def _on_argument(name: str, condition: Expression, tool_schema: JsonObject) -> Iterator[str]:
-    parts = condition.outline
+    parts = condition.references
     schema = tool_schema.get("properties", {}).get(name)
     schema = schema if isinstance(schema, dict) else {}
     if name in parts.matched_as_text and (helper := _helper(name, schema)):

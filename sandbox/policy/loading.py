@@ -189,7 +189,7 @@ class _Loader:
         window = self.optional(where, entry, "window", units.seconds)
         if amount is None and "calls" not in entry:
             raise self.document.error(where, "a budget needs 'calls', or 'sum' and 'max'.")
-        if tool is None and any(part and part.outline.arguments for part in (amount, per)):
+        if tool is None and any(part and part.references.arguments for part in (amount, per)):
             raise self.document.error(where, "tools differ in their arguments. Move this to one.")
         scope = f" per {per.text}" if per else ""
         scope += f" in {window:.0f}s" if window else ""

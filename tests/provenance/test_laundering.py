@@ -6,7 +6,7 @@ import pytest
 
 from sandbox import Status
 from sandbox.output import cut
-from sandbox.policy.links import links
+from sandbox.policy.provenance.links import links
 
 POLICY = """
 workdir: workspace

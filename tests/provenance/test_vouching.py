@@ -2,9 +2,9 @@ import pytest
 
 from sandbox import Answer, Status
 from sandbox.models import Call, Verdict
-from sandbox.policy.links import links
-from sandbox.policy.values import Source
-from sandbox.policy.vouchers import Vouchers
+from sandbox.policy.provenance.index import ValueIndex
+from sandbox.policy.provenance.links import links
+from sandbox.policy.provenance.values import Source
 
 POLICY = """
 tools:
@@ -189,13 +189,13 @@ Order 583920; see README.md, notes/a.txt and (https://Example.com/Ab?x=1) or doc
     ],
 )
 def test_prose_vouches_for_whole_values(value, expected):
-    vouchers = Vouchers()
+    vouchers = ValueIndex()
     vouchers.add_prose(PROSE, Source(1))
     assert any(vouchers.sources(value)) is expected
 
 
 def test_a_file_name_does_not_vouch_for_a_site():
-    vouchers = Vouchers()
+    vouchers = ValueIndex()
     vouchers.add_prose("Run setup.sh", Source(1))
     assert not any(vouchers.sources("https://setup.sh"))
 

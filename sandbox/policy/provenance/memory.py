@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from sandbox.models import Call, Event, Json, Status
 from sandbox.output import CUT
-from sandbox.policy.echoes import Echoes
-from sandbox.policy.values import Source, between_cuts, leaves, split, structured
+from sandbox.policy.provenance.authored import AuthoredText
+from sandbox.policy.provenance.values import Source, between_cuts, leaves, split, structured
 
 if TYPE_CHECKING:
-    from sandbox.policy.vouchers import Vouchers
+    from sandbox.policy.provenance.index import ValueIndex
 
 KEPT_TEXT = 2_000_000  # characters of untrusted text, kept only to say where a value was seen
 
@@ -39,17 +39,17 @@ class Memory:
         self._read_events = read_events
         self._position = 0
         self._calls = 0
-        self._echoes = Echoes()
+        self._authored = AuthoredText()
         self._untrusted: deque[tuple[str, str]] = deque()
         self._untrusted_size = 0
 
     @cached_property
-    def _user(self) -> "Vouchers":
-        return _new_vouchers()
+    def _user(self) -> "ValueIndex":
+        return _new_index()
 
     @cached_property
-    def _results(self) -> "Vouchers":
-        return _new_vouchers()
+    def _results(self) -> "ValueIndex":
+        return _new_index()
 
     def catch_up(self) -> None:
         for value in leaves(dict(self._context)):
@@ -72,7 +72,7 @@ class Memory:
 
     def result_vouches(self, value: str) -> bool:
         sources = self._results.sources(value)
-        return any(not self._echoes.is_echo(value, source) for source in sources)
+        return any(not self._authored.could_have_made(value, source) for source in sources)
 
     def seen_in(self, value: str) -> list[str]:
         """The untrusted sources that hold `value`."""
@@ -84,19 +84,19 @@ class Memory:
         labels = event.labels
         returns = labels.get("returns") if event.status is Status.OK else None
         if self._trusts_results:
-            self._add_vouchers(event, call, returns)
+            self._index_result(event, call, returns)
         if labels.get("private"):
             self.first_private = self.first_private or self._describe(call)
         trust = returns if isinstance(returns, str) else labels.get("otherwise", "untrusted")
         if trust == "untrusted":
             self._add_untrusted(self._describe(call), event.text)
 
-    def _add_vouchers(self, event: Event, call: Call, returns: Json) -> None:
+    def _index_result(self, event: Event, call: Call, returns: Json) -> None:
         if self.first_untrusted and event.labels.get("redacted"):
             # The log lacks what the model wrote here, so any later result could be its echo.
             self._trusts_results = False
             return
-        source = self._echoes.add_call(event.position, call.arguments, self._anything_vouches)
+        source = self._authored.add_call(event.position, call.arguments, self._anything_vouches)
         with suppress(RecursionError):  # what is nested that deeply vouches for nothing
             if returns == "trusted":
                 self._add_trusted(event, source)
@@ -133,7 +133,9 @@ class Memory:
         return f"the result of {call.tool}, read in call {self._calls}"
 
 
-def _new_vouchers() -> "Vouchers":
-    from sandbox.policy.vouchers import Vouchers  # slow to import, and many runs never need it
+def _new_index() -> "ValueIndex":
+    from sandbox.policy.provenance.index import (
+        ValueIndex,  # slow to import, and many runs never need it
+    )
 
-    return Vouchers()
+    return ValueIndex()

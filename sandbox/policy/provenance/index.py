@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from sandbox.policy.links import CJK, WIDE_PUNCTUATION, could_be_file
-from sandbox.policy.values import Source
+from sandbox.policy.provenance.links import CJK, WIDE_PUNCTUATION, could_be_file
+from sandbox.policy.provenance.values import Source
 
 _MOST_PLACES = 32  # for one word; a phrase that is missed costs a question, never safety
 
@@ -20,7 +20,7 @@ _MARKED = re.compile(rf"[#@]([\w-]+)|[\w-]+:({_ADDRESS.pattern})", re.ASCII)
 _SHORT = re.compile(r"[\W_]*+(?:\d[\W_]*+){0,4}|.")
 
 
-class Vouchers:
+class ValueIndex:
     def __init__(self) -> None:
         self._fields: dict[str, Source] = {}
         self._words: dict[str, Source] = {}

@@ -6,9 +6,9 @@ from itertools import islice
 
 from sandbox.models import Call, Json, JsonObject
 from sandbox.policy.addresses import mailbox
-from sandbox.policy.memory import Memory
 from sandbox.policy.model import ToolPolicy
-from sandbox.policy.values import declared_fields, leaves, split
+from sandbox.policy.provenance.memory import Memory
+from sandbox.policy.provenance.values import declared_fields, leaves, split
 
 MAX_DOUBTS = 5
 MAX_VALUE = 4096  # characters: nothing longer is a destination or link that someone vouched for
@@ -28,7 +28,7 @@ def doubts(tool: ToolPolicy, schema: JsonObject, call: Call, memory: Memory) -> 
 
 
 def _doubts(tool: ToolPolicy, schema: JsonObject, call: Call, memory: Memory) -> Iterator[str]:
-    from sandbox.policy.links import links  # slow to import, and many runs never need it
+    from sandbox.policy.provenance.links import links  # slow to import, and many runs never need it
 
     read = f"This run has read untrusted text ({memory.first_untrusted})"
     if memory.first_private:
@@ -60,7 +60,9 @@ def _doubts(tool: ToolPolicy, schema: JsonObject, call: Call, memory: Memory) ->
 def _unvouched(
     tool: ToolPolicy, memory: Memory, argument: str, kind: str, value: str
 ) -> Iterator[str]:
-    from sandbox.policy.vouchers import is_short  # slow to import, and many runs never need it
+    from sandbox.policy.provenance.index import (
+        is_short,  # slow to import, and many runs never need it
+    )
 
     checkable = len(value) <= MAX_VALUE
     if checkable and memory.user_vouches(value):

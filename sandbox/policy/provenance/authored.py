@@ -6,14 +6,14 @@ from collections.abc import Callable
 from urllib.parse import unquote
 
 from sandbox.models import JsonObject
-from sandbox.policy.values import Source, leaves
+from sandbox.policy.provenance.values import Source, leaves
 
 _LETTERS = re.compile(r"[^\W_]+")
 _HOST = re.compile(r"(?:@|://|^www\.)([^\s/:?#@]+)")
 _LOCAL_DIGITS = 8  # a tool may put a country's code before a phone number
 
 
-class Echoes:
+class AuthoredText:
     def __init__(self) -> None:
         self._written: dict[str, int] = {}  # each word of the model's own, and its first position
 
@@ -30,7 +30,7 @@ class Echoes:
                 self._written.update(dict.fromkeys(marks.difference(self._written), position))
         return Source(position, frozenset(asked_with))
 
-    def is_echo(self, value: str, source: Source) -> bool:
+    def could_have_made(self, value: str, source: Source) -> bool:
         """Whether a tool could have put `value`, or its site, together from the model's words."""
 
         def written(word: str) -> bool:

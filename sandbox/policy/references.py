@@ -18,7 +18,7 @@ _PLAIN_VALUE = re.compile(r""" "[^"\\]*" | '[^'\\]*' | [0-9]{1,18} """, re.VERBO
 
 
 @dataclass(slots=True)
-class Outline:
+class References:
     arguments: set[str] = field(default_factory=set)
     guarded: set[str] = field(default_factory=set)  # arguments inside has(...)
     matched_as_text: set[str] = field(default_factory=set)
@@ -36,12 +36,12 @@ class Outline:
     builds_list: bool = False  # map and filter copy their result on every turn
 
 
-def outline(text: str) -> Outline:
+def find_references(text: str) -> References:
     """`text` has compiled, so its brackets and quotes are balanced."""
     words = [match[0] for match in _WORD.finditer(text) if not match[0].startswith("//")]
     words = _without_lower_ascii(words) + [""] * 6
     # A rule must never miss an argument because a quote was misread here.
-    found = Outline(reads_all=text.count("args") != words.count("args"))
+    found = References(reads_all=text.count("args") != words.count("args"))
     callers: list[str] = []  # the word before each open bracket
     items_of: dict[str, str] = {}  # a loop's variable, and the argument that it runs over
     for index, word in enumerate(words):
@@ -76,7 +76,9 @@ def _without_lower_ascii(words: list[str]) -> list[str]:
     return kept
 
 
-def _note_argument(found: Outline, after: list[str], guarded: bool, loops: dict[str, str]) -> None:
+def _note_argument(
+    found: References, after: list[str], guarded: bool, loops: dict[str, str]
+) -> None:
     if after[0] == "." and after[1].isidentifier() and after[2] != "(":
         name, rest = after[1], after[2:]
     elif after[0] == "[" and re.fullmatch(r"""["'][^"'\\]+["']""", after[1]) and after[2] == "]":
@@ -93,7 +95,7 @@ def _note_argument(found: Outline, after: list[str], guarded: bool, loops: dict[
         loops[rest[-1]] = name
 
 
-def _note_use(found: Outline, words: list[str], index: int) -> None:
+def _note_use(found: References, words: list[str], index: int) -> None:
     """Of the `args.name` at `index`."""
     name, before, after = words[index + 2], [words[index - 2], words[index - 1]], index + 3
     if before[0] in _PARSERS and words[after] in (")", ","):
@@ -104,7 +106,7 @@ def _note_use(found: Outline, words: list[str], index: int) -> None:
         found.compared += [(name, value) for value in _compared_with(words, after)]
 
 
-def _note_host(found: Outline, words: list[str], after: int) -> None:
+def _note_host(found: References, words: list[str], after: int) -> None:
     found.hosts += _compared_with(words, after)
     method = words[after + 1]
     if method in _TEXT_MATCHES[:3]:
@@ -126,7 +128,7 @@ def _compared_with(words: list[str], index: int) -> list[str | int]:
     return values
 
 
-def _note_call(found: Outline, name: str, inside: list[str], in_loop: bool) -> None:
+def _note_call(found: References, name: str, inside: list[str], in_loop: bool) -> None:
     is_literal = inside[0].endswith(("'", '"')) and inside[1] == ")"
     if name == "matches":
         if not is_literal:  # a pattern that the model chose could take minutes

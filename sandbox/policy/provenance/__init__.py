@@ -1,0 +1,1 @@
+"""Follows where the values of a call came from: the user, a tool, or untrusted text."""
