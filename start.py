@@ -1,10 +1,11 @@
-"""Sets up .venv beside this file, and runs the demo or the tests in it.
+"""Sets up .venv beside this file, and runs the demo or the quick tests in it.
 
 python3 start.py demo
-python3 start.py test [pytest's arguments]
+python3 start.py test [pytest's arguments, such as -m slow]
 """
 
 import os
+import platform
 import subprocess
 import sys
 import venv
@@ -12,14 +13,26 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-JOBS = {"demo": (".", ["sandbox", "demo"]), "test": (".[test]", ["pytest"])}
+JOBS = {
+    "demo": (".", ["sandbox", "demo"]),
+    "test": (".[test]", ["pytest", "-n", "auto", "--maxprocesses", "4", "-m", "not slow"]),
+}
+
+
+def obstacle():
+    """cel-expr-python, which evaluates the rules, comes only as wheels for some Pythons."""
+    if not (3, 11) <= sys.version_info[:2] <= (3, 14):
+        return "This needs Python 3.11 to 3.14."
+    if sys.platform == "linux" and platform.libc_ver()[0] != "glibc":
+        return "This needs a Linux with glibc, such as Debian or Ubuntu. Alpine's musl will not do."
+    return None
 
 
 def main(job="", *arguments):
     if job not in JOBS:
         sys.exit(__doc__)
-    if sys.version_info < (3, 11):  # noqa: UP036 - this file is what an older Python would run
-        sys.exit("This needs Python 3.11 or later.")
+    if problem := obstacle():
+        sys.exit(problem)
     requirement, module = JOBS[job]
     if not PYTHON.exists():
         venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
