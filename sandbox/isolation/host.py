@@ -8,12 +8,12 @@ from typing import Any
 from sandbox.errors import LimitReached
 from sandbox.grants import Limits
 from sandbox.isolation.child import reply
-from sandbox.isolation.job import CANCELLED, Ending
+from sandbox.isolation.job import CANCELLED, Ending, Runner
 from sandbox.models import Call, Json, Usage
 from sandbox.scope import Scope
 
 
-class HostRunner:
+class HostRunner(Runner):
     """Only an async tool can be stopped at its timeout: a thread cannot be killed."""
 
     def __init__(self, entry: Callable[..., Any], limits: Limits) -> None:

@@ -44,6 +44,10 @@ class Ending:
 class Runner(Protocol):
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending: ...
 
+    def end_run(self, run_id: str) -> None:
+        """End whatever is kept for this run. A runner that keeps nothing inherits this."""
+        return
+
     def close(self) -> None: ...
 
 

@@ -16,14 +16,14 @@ import psutil
 
 from sandbox.grants import Grants
 from sandbox.isolation import job, scratch
-from sandbox.isolation.job import Code, Ending
+from sandbox.isolation.job import Code, Ending, Runner
 from sandbox.models import Call, Json, Usage
 from sandbox.scope import Scope
 
 _LOADED = b'{"loaded":true'
 
 
-class ProcessRunner:
+class ProcessRunner(Runner):
     def __init__(self, code: Code, grants: Grants) -> None:
         self._code = code
         self._grants = grants

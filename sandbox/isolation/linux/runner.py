@@ -8,7 +8,7 @@ from dataclasses import replace
 from sandbox.errors import IsolationError
 from sandbox.grants import Grants
 from sandbox.isolation import job
-from sandbox.isolation.job import Code, Ending
+from sandbox.isolation.job import Code, Ending, Runner
 from sandbox.isolation.linux.template import Template
 from sandbox.isolation.linux.worker import Worker
 from sandbox.models import Call, Json
@@ -21,7 +21,7 @@ _COLLECT_SECONDS = 10
 _inherited: list[object] = []
 
 
-class KernelRunner:
+class KernelRunner(Runner):
     def __init__(self, code: Code, grants: Grants) -> None:
         self._code = code
         self._grants = grants

@@ -1,0 +1,115 @@
+"""Things that belong to one run, such as a server process or a Python session."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Generic, Protocol, TypeVar
+
+from sandbox.errors import IsolationError
+from sandbox.forks import PerProcess
+
+IDLE_SECONDS = 900
+MOST_RUNS = 32
+
+log = logging.getLogger(__name__)
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+T = TypeVar("T", bound=Closable)
+
+
+class _Held(Generic[T]):
+    def __init__(self, thing: T) -> None:
+        self.thing = thing
+        self.users = 0
+        self.last_used = time.monotonic()
+
+
+class _Table(Generic[T]):
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.by_run: dict[str, _Held[T]] = {}
+        self.timer: threading.Timer | None = None
+
+
+class PerRun(Generic[T]):
+    """Keeps one thing for each run, and closes it with the run, the executor or an idle time.
+
+    Beyond `most` runs, the thing that has been idle longest is closed to make room.
+    """
+
+    def __init__(self, idle: float = IDLE_SECONDS, most: int = MOST_RUNS) -> None:
+        self._idle, self._most = idle, most
+        self._tables: PerProcess[_Table[T]] = PerProcess(_Table)
+        self._is_closed = False
+
+    @contextmanager
+    def use(self, run_id: str, make: Callable[[], T]) -> Iterator[T]:
+        """The run's thing, which is not idle meanwhile.
+
+        `make` runs under a lock, so it must be quick: let the thing start its process on first use.
+        """
+        table = self._tables.get()
+        with table.lock:
+            if self._is_closed:
+                raise IsolationError("the executor was closed")
+            held = table.by_run.get(run_id) or table.by_run.setdefault(run_id, _Held(make()))
+            held.users += 1
+            surplus = self._take_idle(table, 0, len(table.by_run) - self._most)
+            self._set_timer(table)
+        try:
+            _close(surplus)
+            yield held.thing
+        finally:
+            with table.lock:
+                held.users -= 1
+                held.last_used = time.monotonic()
+
+    def end_run(self, run_id: str) -> None:
+        """Close the run's thing, even if a call is using it. A later call gets a new one."""
+        if table := self._tables.peek():
+            with table.lock:
+                held = table.by_run.pop(run_id, None)
+            _close([held] if held else [])
+
+    def close(self) -> None:
+        self._is_closed = True
+        if table := self._tables.peek():
+            with table.lock:
+                everything, table.by_run = list(table.by_run.values()), {}
+                if table.timer:
+                    table.timer.cancel()
+            _close(everything)
+
+    def _take_idle(self, table: _Table[T], seconds: float, most: int) -> list[_Held[T]]:
+        if most <= 0:
+            return []
+        cutoff = time.monotonic() - seconds
+        unused = sorted((h.last_used, run) for run, h in table.by_run.items() if not h.users)
+        return [table.by_run.pop(run) for used, run in unused[:most] if used <= cutoff]
+
+    def _set_timer(self, table: _Table[T]) -> None:
+        if table.by_run and not table.timer:
+            table.timer = threading.Timer(self._idle / 10, self._sweep, [table])
+            table.timer.name, table.timer.daemon = "sandbox-idle", True
+            table.timer.start()
+
+    def _sweep(self, table: _Table[T]) -> None:
+        with table.lock:
+            expired = self._take_idle(table, self._idle, len(table.by_run))
+            table.timer = None
+            self._set_timer(table)
+        _close(expired)
+
+
+def _close(ended: list[_Held[T]]) -> None:
+    for held in ended:
+        try:
+            held.thing.close()
+        except Exception:
+            log.exception("Something that belonged to a run could not be closed")
