@@ -51,6 +51,7 @@ class Call:
     run_id: str
     tool: str
     arguments: JsonObject
+    file_state: str | None = None  # of the file whose diff was approved: it runs on no other
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +61,7 @@ class CallInfo:
     id: str  # stays the same when a call is resumed, so it serves as an idempotency key
     run_id: str
     context: Mapping[str, Json]
+    file_state: str | None = field(default=None, repr=False)  # for the built-in file tools
 
 
 @dataclass(frozen=True, slots=True)
