@@ -1,5 +1,10 @@
+from typing import get_args
+
 import pytest
+from anthropic.types.beta import BetaContentBlock
+from langchain_core.messages import AIMessage
 from openai.types.chat import ChatCompletionMessage
+from openai.types.responses import ResponseOutputItem
 
 from sandbox.models import Result, Status, ToolCall
 from sandbox.tools.wire import read_tool_calls, tool_message
@@ -41,3 +46,50 @@ def test_a_call_that_the_responses_api_marks_incomplete_does_not_run(executor, e
     assert effects() == []
     run.execute([{**item, "status": "completed"}])
     assert effects() == ["nothing"]
+
+
+NOTE = {"name": "note", "id": "c"}
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [{"type": "text", "text": "On it."}, {**NOTE, "type": "tool_use", "input": {"text": "a"}}],
+        [{**NOTE, "type": "tool_call", "args": {"text": "a"}}],
+        AIMessage("", tool_calls=[{**NOTE, "args": {"text": "a"}}]),
+        {"type": "message", "content": [{**NOTE, "type": "tool_use", "input": {"text": "a"}}]},
+        ChatCompletionMessage(role="assistant", tool_calls=[call("note", text="a")]),
+        {"choices": [{"message": {"role": "assistant", "tool_calls": [call("note", text="a")]}}]},
+        {"output": [{**NOTE, "type": "function_call", "arguments": '{"text": "a"}'}]},
+        iter([call("note", text="a")]),
+    ],
+)
+def test_a_call_is_found_in_each_usual_shape(executor, effects, sent):
+    [answer] = executor.start().execute(sent)
+    assert (answer.get("content") or answer["output"], effects()) == ("noted a", ["a"])
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "tool-call", "toolCallId": "c", "toolName": "note", "input": {}},
+        {"type": "invocation", "name": "note", "parameters": {}},
+        {"functionCall": {"name": "note", "args": {}}},
+    ],
+)
+def test_a_call_of_an_unknown_shape_is_refused_and_not_passed_over(executor, effects, caplog, item):
+    [answer] = executor.start().execute([item])
+    assert "no tool" in answer["content"]
+    assert "no form that is known" in caplog.text
+    assert effects() == []
+
+
+def test_nothing_else_in_a_reply_is_taken_for_a_call():
+    found = set()
+    for union in (ResponseOutputItem, BetaContentBlock):
+        for model in get_args(get_args(union)[0]):
+            [kind] = get_args(model.model_fields["type"].annotation)
+            if read_tool_calls([{**dict.fromkeys(model.model_fields, "x"), "type": kind}]):
+                found.add(kind)
+    assert found == {"function_call", "custom_tool_call", "tool_use"}
+    assert read_tool_calls(ChatCompletionMessage(role="assistant", content="Done.")) == []
