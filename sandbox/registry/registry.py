@@ -1,6 +1,5 @@
 """Builds an `Offer` for each tool that the policy lists."""
 
-import hashlib
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -16,6 +15,7 @@ from sandbox.policy import Judge, Policy, ToolFacts, ToolPolicy
 from sandbox.registry import sources
 from sandbox.registry.builtins import define_builtin
 from sandbox.registry.capacity import Capacity
+from sandbox.registry.code_digest import CodeDigests
 from sandbox.registry.offer import Offer
 from sandbox.registry.resolver import GrantResolver
 from sandbox.text import did_you_mean
@@ -55,6 +55,11 @@ class Registry:
         }
         self.judge = Judge(policy, facts)
         self.close = weakref.finalize(self, _close, [o.runner for o in self.offers.values()])
+
+    def end_run(self, run_id: str) -> None:
+        """End the processes that belong to one run."""
+        for offer in self.offers.values():
+            offer.runner.end_run(run_id)
 
     def schemas(self) -> list[JsonObject]:
         from copy import deepcopy
@@ -110,12 +115,20 @@ class Registry:
             grants=grants,
             isolation=isolation,
             builtin=entry.use if builtin else None,
-            identity=repr(entry.options) + _fingerprint(definition.entry),
+            identity=self._identity(entry, definition.entry),
             validator=definition.validator,
             runner=self._runner(entry, definition, grants, isolation),
             secrets=self.secrets,
             capacity=self._capacity,
         )
+
+    def _identity(self, entry: ToolPolicy, way_in: Entry) -> str:
+        code = self._digests.of(way_in.function) if entry.use in self._own else "built-in"
+        return repr([entry.use, entry.options, code])
+
+    @cached_property
+    def _digests(self) -> CodeDigests:
+        return CodeDigests(self._modules | sources.loaded_modules())
 
     def _grants(self, entry: ToolPolicy, builtin: Builtin | None) -> Grants:
         grants = self._resolver.grants(entry, builtin.processes if builtin else 0)
@@ -178,21 +191,6 @@ def _by_name(tools: Iterable[AnyTool | Callable[..., Any]]) -> dict[str, AnyTool
         if found.setdefault(made.name, made).function is not made.function:
             raise ToolError(f"Two tools are named {made.name!r}. Give one another name=.")
     return found
-
-
-def _fingerprint(entry: Entry) -> str:
-    """Changes with the function's own code, so that an approval does not outlive an edit."""
-
-    def parts(code: Any) -> Iterable[object]:
-        yield code.co_code, code.co_names
-        for constant in code.co_consts:
-            if hasattr(constant, "co_code"):
-                yield from parts(constant)
-            else:
-                yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
-
-    code = getattr(entry.function, "__code__", None)
-    return hashlib.sha256(ascii(list(parts(code)) if code else "").encode()).hexdigest()
 
 
 def _close(runners: list[Runner]) -> None:
