@@ -19,8 +19,8 @@ from pathlib import Path
 from fastapi import FastAPI, Request, Response
 
 from sandbox import Executor
+from sandbox.store.tokens import Role, Tokens
 from sandbox.web.listening import Server, bind
-from sandbox.web.tokens import Role, Tokens
 
 POLICY = "version: 1\nbudget: {calls: 1000000}\ntools: {calculator: allow}"
 CALL = {"id": "c", "function": {"name": "calculator", "arguments": '{"expression": "6 * 7"}'}}

@@ -105,7 +105,7 @@ def create(
 ) -> None:
     """Print a new token. It cannot be shown again."""
     from sandbox.store import open_store
-    from sandbox.web.tokens import Role, Tokens
+    from sandbox.store.tokens import Role, Tokens
 
     limit = parse_context(context)
     if context is not None and not limit:  # such as an unset shell variable
@@ -117,7 +117,7 @@ def create(
 @tokens_app.command("list")
 def list_tokens(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """The tokens in force."""
-    from sandbox.web.tokens import Tokens
+    from sandbox.store.tokens import Tokens
 
     with opened(store) as shared:
         found = Tokens(shared).in_force()
@@ -136,7 +136,7 @@ def revoke(
     store: StoreOption = None,
 ) -> None:
     """End a token, on every replica, within a second."""
-    from sandbox.web.tokens import Tokens
+    from sandbox.store.tokens import Tokens
 
     with opened(store) as shared:
         for token in Tokens(shared).revoke(name):
@@ -149,7 +149,7 @@ def _need_extra() -> None:
 
 
 def _first_tokens(store: "Store") -> None:
-    from sandbox.web.tokens import Role, Tokens
+    from sandbox.store.tokens import Role, Tokens
 
     tokens = Tokens(store)
     if tokens.in_force():

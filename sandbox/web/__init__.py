@@ -1,1 +1,1 @@
-"""`sandbox serve`: the HTTP API and the web console. Only `tokens` works without the extra."""
+"""`sandbox serve`: the HTTP API and the web console."""

@@ -12,13 +12,13 @@ from sandbox.approvals import Answer
 from sandbox.errors import RunError
 from sandbox.executor import Executor
 from sandbox.models import JsonObject, Result, Status
+from sandbox.store.tokens import Role, Token
 from sandbox.tools.wire import read_tool_calls, responses_schemas, tool_message
 from sandbox.web import bodies
 from sandbox.web.desk import Desk
 from sandbox.web.problems import Problem, json_response
 from sandbox.web.runs import OpenRuns
 from sandbox.web.slots import Slots
-from sandbox.web.tokens import Role, Token
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 1.0  # seconds between looks at a run that waits for approval
 

@@ -14,13 +14,13 @@ from starlette.types import ASGIApp
 from sandbox.errors import SandboxError
 from sandbox.executor import Executor
 from sandbox.store import Store
+from sandbox.store.tokens import Tokens
 from sandbox.tools.arguments import field_name
 from sandbox.web import api
 from sandbox.web.console import health, history, inbox, session
 from sandbox.web.desk import Desk
 from sandbox.web.guard import Guard, is_api
 from sandbox.web.problems import Problem, as_problem, json_response
-from sandbox.web.tokens import Tokens
 
 
 def create_app(

@@ -7,9 +7,9 @@ from sandbox.audit import AuditLog, CallView
 from sandbox.errors import ApprovalError, InvalidArguments, RunError
 from sandbox.executor import Executor
 from sandbox.store import Store
+from sandbox.store.tokens import Role, Token
 from sandbox.tools.arguments import parse
 from sandbox.web.problems import Problem
-from sandbox.web.tokens import Role, Token
 
 
 class Desk:

@@ -11,10 +11,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sandbox.errors import StoreError
+from sandbox.store.tokens import Role, Token, Tokens
 from sandbox.text import size
 from sandbox.web.problems import Problem, as_problem
 from sandbox.web.slots import Slots
-from sandbox.web.tokens import Role, Token, Tokens
 
 MAX_BODY = 4_000_000  # bytes
 MAX_ANONYMOUS_BODY = 4_000
@@ -88,14 +88,14 @@ class Guard:
         if is_api(request):
             scheme, _, secret = request.headers.get("authorization", "").partition(" ")
             secret = secret.strip() if scheme.lower() == "bearer" else ""
+            token, find = self._tokens.remembered(secret), self._tokens.find
         else:
             secret = request.cookies.get(cookie_name(request), "")
+            token, find = None, self._tokens.signed_in
         if not secret:
             raise Problem(401, "Send a token, as `Authorization: Bearer TOKEN`.")
-        token = self._tokens.remembered(secret) or await asyncio.to_thread(
-            self._tokens.find, secret
-        )
-        if token is None or not (is_api(request) or token.role is Role.APPROVER):
+        token = token or await asyncio.to_thread(find, secret)
+        if token is None:
             raise Problem(401, "This token is unknown, or has been revoked.")
         return token
 

@@ -8,8 +8,8 @@ from sandbox.executor import Executor
 from sandbox.models import JsonObject
 from sandbox.run import Run
 from sandbox.store.runs import pairs
+from sandbox.store.tokens import Token
 from sandbox.web.problems import Problem
-from sandbox.web.tokens import Token
 
 MOST_RUNS = 256
 

@@ -10,7 +10,7 @@ import uuid
 import httpx
 
 from sandbox.store import open_store
-from sandbox.web.tokens import Role, Tokens
+from sandbox.store.tokens import Role, Tokens
 
 TOOLS = '''
 import time
@@ -109,6 +109,7 @@ class Shop:
 class Server:
     def __init__(self, shop, options, env):
         self.shop = shop
+        self.sessions = {}
         self.output = shop.folder / f"server{len(shop.servers)}.log"
         self.http = httpx.Client(timeout=60, trust_env=False)
         command = [sys.executable, "-P", "-m", "sandbox", "serve", "--port", "0"]
@@ -160,8 +161,17 @@ class Server:
         path, body = f"/v1/approvals/{call['id']}", {"action": action, **body}
         return self.api("POST", path, body, token or self.shop.approver)
 
-    def page(self, path, form=None, token=None, **headers):
-        cookie = f"sandbox_{self.http.base_url.port}={token or self.shop.approver}"
+    def sign_in(self, token):
+        """The cookie's value. A token that cannot sign in is tried as the cookie itself."""
+        response = self.http.post("/login", data={"token": token}, headers={"Origin": self.url})
+        self.http.cookies.clear()
+        return response.cookies.get(f"sandbox_{self.http.base_url.port}", token)
+
+    def page(self, path, form=None, token=None, session=None, **headers):
+        token = token or self.shop.approver
+        if not session and token not in self.sessions:
+            self.sessions[token] = self.sign_in(token)
+        cookie = f"sandbox_{self.http.base_url.port}={session or self.sessions[token]}"
         if form is None:
             return self.http.get(path, headers={"Cookie": cookie, **headers})
         headers = {"Cookie": cookie, "Origin": self.url, **headers}

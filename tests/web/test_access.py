@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.store import open_store
+from sandbox.store import open_store, tokens
+from sandbox.store.tokens import Tokens
 from sandbox.web.guard import MAX_BODY
-from sandbox.web.tokens import Tokens
 from tests.web.shop import tool_call, until
 
 PAGES = ["/", "/runs", "/log", "/activity", "/integrity", "/pulse"]
@@ -80,7 +80,7 @@ def test_tokens_keep_to_their_tenant(server):
 def test_another_site_cannot_approve(server, headers):
     run = server.start()
     call = server.call(run, "pay", amount=500)
-    token = server.shop.approver
+    token = server.sign_in(server.shop.approver)
     cookie = f"sandbox_0={token}; sandbox_{server.http.base_url.port}={token}"
     response = server.page(f"/inbox/{call['id']}", {"answer": "approve"}, Cookie=cookie, **headers)
     assert response.status_code == (421 if "Host" in headers else 403)
@@ -123,6 +123,23 @@ def test_tokens_are_made_listed_and_revoked_while_the_server_runs(server, cli):
         cli("tokens", "create", "x", "--role", "approver", "--context", "", *store).returncode == 2
     )
     assert cli("audit", "verify", *store).returncode == 0
+
+
+def test_a_cookie_is_no_token_and_a_token_no_cookie(server):
+    session = server.sign_in(server.shop.approver)
+    assert server.page("/runs", session=session).status_code == 200
+    assert server.api("GET", "/v1/approvals", token=session).status_code == 401
+    assert server.page("/login", {"token": session}).status_code == 403
+    assert server.page("/runs", session=server.shop.approver).status_code == 303
+
+
+def test_a_session_expires_in_the_store_too(shop, monkeypatch):
+    with open_store(shop.store) as store:
+        known = Tokens(store)
+        session = known.sign_in(known.find(shop.approver))
+        assert known.signed_in(session).name == "finance"
+        monkeypatch.setattr(tokens, "SESSION_LIFETIME", -1)
+        assert known.signed_in(session) is None
 
 
 def test_a_token_that_was_altered_in_the_store_is_void(shop):

@@ -10,8 +10,8 @@ import pytest
 
 from sandbox.audit import AuditLog
 from sandbox.store import open_store
+from sandbox.store.tokens import Role, Token
 from sandbox.web import runs
-from sandbox.web.tokens import Role, Token
 from tests.web.shop import tool_call, until
 
 

@@ -96,6 +96,41 @@ def test_edit_keeps_a_typo_and_runs_the_correction(page, server):
     assert server.shop.ledger() == ["150 '\\nfirst\\nsecond'"]
 
 
+@pytest.mark.parametrize("text", ["👨\u200d💻 می\u200cخواهم", "a\u200e\xad\U000e0067 \\u200d"])
+def test_a_failed_edit_gives_back_what_was_typed(page, server, text):
+    run = server.start()
+    call = server.call(run, "pay", amount=500, to="shop")
+    show(page, call)
+    page.keyboard.press("e")
+    page.get_by_label("amount").fill("many")
+    page.get_by_role("textbox", name="to", exact=True).fill(text)
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#edit [role=alert]")).to_contain_text("amount")
+    page.get_by_label("amount").fill("150")
+    ready(page, call)
+    page.keyboard.press("Control+Enter")
+    answered(page, "Edited and approved")
+    server.proceed(run, call)
+    assert server.shop.ledger() == [f"150 {text!a}"]
+
+    page.goto(f"/log?text={text}")
+    expect(page.locator("#search")).to_have_value(text)
+
+
+@pytest.mark.parametrize("pasted", [False, True])
+def test_enter_adds_no_line_to_a_one_line_field(page, server, pasted):
+    run, name = server.start(), f"draft-{pasted}.txt"
+    call = server.call(run, "write_file", path="x.txt", content="one")
+    show(page, call)
+    page.keyboard.press("e")
+    page.get_by_label("path").fill(name + "\n" * pasted)
+    for key in ("Enter", "ArrowLeft", "Enter", "Tab", "End", "Shift+Enter", "2", "Control+Enter"):
+        page.keyboard.press(key)
+    answered(page, "Edited and approved")
+    assert server.proceed(run, call)["status"] == "ok"
+    assert (server.shop.workspace / name).read_text() == "one\n2"
+
+
 def test_reject_tells_the_model_why(page, server):
     run = server.start()
     call = server.call(run, "pay", amount=500)

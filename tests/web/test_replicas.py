@@ -18,12 +18,16 @@ def shop(tmp_path, postgres_url):
     made.close()
 
 
-def test_two_replicas_serve_one_run_while_one_is_killed(shop):
+def replicas(shop, *options):
     with open_store(shop.store) as store:
         for machine in "ab":  # each has a copy of the key, and a head of its own
             (shop.folder / machine).mkdir()
             shutil.copy(store.database.key_file, shop.folder / machine)
-    doomed, survivor = (shop.serve(env={"SANDBOX_KEYS": str(shop.folder / k)}) for k in "ab")
+    return [shop.serve(*options, env={"SANDBOX_KEYS": str(shop.folder / k)}) for k in "ab"]
+
+
+def test_two_replicas_serve_one_run_while_one_is_killed(shop):
+    doomed, survivor = replicas(shop)
     run = doomed.start()
     asked = doomed.call(run, "pay", "asked", amount=500)
     survivor.answer(asked).raise_for_status()
@@ -58,3 +62,17 @@ def test_two_replicas_serve_one_run_while_one_is_killed(shop):
     for path in ("/runs", f"/runs/{run}", "/log?text=paid", "/activity", "/integrity"):
         page = survivor.page(path)
         assert page.status_code == 200 and "does not verify" not in page.text
+
+
+def test_signing_out_ends_a_copied_cookie_on_every_replica(shop):
+    first, second = replicas(shop)
+    run = first.start()
+    call = first.call(run, "pay", amount=500)
+    copied, other = first.sign_in(shop.approver), first.sign_in(shop.approver)
+    assert second.page(f"/inbox/{call['id']}", session=copied).status_code == 200
+    first.page("/logout", {}, session=copied)
+    for server in (second, first):
+        server.page(f"/inbox/{call['id']}", {"answer": "approve"}, session=copied)
+    assert first.proceed(run, call)["status"] == "pending"
+    second.page(f"/inbox/{call['id']}", {"answer": "approve"}, session=other)
+    assert first.proceed(run, call)["status"] == "ok"

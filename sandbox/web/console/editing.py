@@ -1,6 +1,7 @@
 """A request's arguments as form fields, and back."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,10 @@ from sandbox.tools.arguments import parse
 from sandbox.web.console.rendering import as_json
 from sandbox.web.problems import Problem
 
+# Emoji and several scripts need these invisible characters, and a text box keeps them.
+_JOINERS = re.compile("[\u200c\u200d]")
+_UNUSUAL = re.compile(r"[^\n -~]")
+
 
 @dataclass(frozen=True, slots=True)
 class Field:
@@ -18,6 +23,7 @@ class Field:
     name: str
     text: str
     is_json: bool
+    is_line: bool  # text that had no line break
 
 
 def fields(arguments: JsonObject, form: Mapping[str, str]) -> list[Field]:
@@ -26,24 +32,33 @@ def fields(arguments: JsonObject, form: Mapping[str, str]) -> list[Field]:
     for position, (name, value) in enumerate(arguments.items()):
         key = f"argument{position}"
         # A text box would hide or change an invisible character, so such text is edited as JSON.
-        plain = isinstance(value, str) and visible(value) == value
-        found.append(Field(key, name, form.get(key, value if plain else _json(value)), not plain))
+        plain = isinstance(value, str) and _is_plain(value)
+        text = form[key] if key in form else value if plain else _json(value)
+        found.append(Field(key, name, text, not plain, plain and "\n" not in value))
     return found
 
 
 def edited(arguments: JsonObject, form: Mapping[str, str]) -> JsonObject:
     changed = {}
     for field in fields(arguments, form):
-        if not field.is_json:
+        if field.is_line and "\n" not in field.text.strip("\n"):
+            changed[field.name] = field.text.strip("\n")  # as pasting often adds
+        elif not field.is_json:
             changed[field.name] = field.text
         elif field.text.strip():
             changed[field.name] = _value(field)
     return changed
 
 
+def _is_plain(text: str) -> bool:
+    text = _JOINERS.sub("", text)
+    return visible(text) == text
+
+
 def _json(value: Json) -> str:
+    """Escapes the invisible characters, and no others."""
     text = as_json(value, indent=2)
-    return text if visible(text) == text else json.dumps(value, indent=2)
+    return _UNUSUAL.sub(lambda m: m[0] if _is_plain(m[0]) else json.dumps(m[0])[1:-1], text)
 
 
 def _value(field: Field) -> Json:

@@ -39,7 +39,7 @@ def page(desk: Desk, template: str, status: int = 200, **values: object) -> Resp
 async def read_form(request: Request) -> dict[str, str]:
     try:
         text = (await request.body()).decode()
-        fields = parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_FIELDS)
+        fields = parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_FIELDS)
     except ValueError:
         raise Problem(400, "The form cannot be read.") from None
     # A browser sends every line break as CR LF.
@@ -101,6 +101,8 @@ _templates = Environment(
 )
 _templates.filters.update(
     marked=_marked,
+    # For the value of a form field: what is spelled out there would be sent back as typed.
+    verbatim=escape,
     stretches=_stretches,
     brief=_brief,
     json=as_json,

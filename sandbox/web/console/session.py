@@ -1,4 +1,4 @@
-"""Signing in and out. The cookie holds the token, so any replica can answer any page."""
+"""Signing in and out. Sessions are in the store, so any replica can answer any page."""
 
 import asyncio
 import re
@@ -7,12 +7,10 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from sandbox.store.tokens import SESSION_LIFETIME, Role, Tokens
 from sandbox.web.console.rendering import read_form, render
 from sandbox.web.guard import cookie_name
 from sandbox.web.problems import Problem
-from sandbox.web.tokens import Role, Tokens
-
-LIFETIME = 7 * 24 * 3600  # seconds
 
 _OWN_PAGE = re.compile(r"(/\w+)+", re.ASCII)
 
@@ -36,13 +34,15 @@ def routes(tokens: Tokens) -> APIRouter:
         response = see(to if _OWN_PAGE.fullmatch(to) else "/")
         secure = request.headers["origin"].startswith("https:")
         # Lax, so that a link in a chat opens its request. The guard checks every form's origin.
+        name, session = cookie_name(request), await asyncio.to_thread(tokens.sign_in, token)
         response.set_cookie(
-            cookie_name(request), secret, LIFETIME, secure=secure, httponly=True, samesite="lax"
+            name, session, SESSION_LIFETIME, secure=secure, httponly=True, samesite="lax"
         )
         return response
 
     @router.post("/logout")
     def logout(request: Request) -> Response:
+        tokens.sign_out(request.cookies[cookie_name(request)])
         response = see("/login")
         response.delete_cookie(cookie_name(request))
         return response

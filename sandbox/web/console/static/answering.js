@@ -28,6 +28,12 @@ request?.addEventListener("submit", (event) => {
   if (request.dataset.ready !== "true") event.preventDefault();
   settle();
 });
+// The server has the arguments that were not touched, and they may be too large to send.
+request?.addEventListener("formdata", ({ target, formData }) => {
+  for (const box of target.querySelectorAll("textarea:not([data-typed])")) {
+    if (box.value === box.defaultValue) formData.delete(box.name);
+  }
+});
 addEventListener("pageshow", settle);
 document.addEventListener("keydown", ({ key, target }) => {
   // So does typing that is meant for somewhere else.

@@ -28,6 +28,8 @@ function search() {
 const actions = { j: () => move(1), k: () => move(-1), "/": search };
 
 document.addEventListener("keydown", (event) => {
+  if (event.isComposing) return; // the key belongs to an input method
+  if (event.key === "Enter" && !event.shiftKey && event.target.matches("[data-line]")) event.preventDefault();
   const dialog = document.querySelector("dialog[open]");
   if (dialog && event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
     event.preventDefault();

@@ -1,7 +1,7 @@
 """Who may call, and who may approve.
 
 Grants and revocations are records of the log, so all replicas share them and `verify` covers
-them. A record holds only a token's hash.
+them. So are the console's sessions. A record holds only the hash of a secret.
 """
 
 import secrets
@@ -15,11 +15,12 @@ from enum import StrEnum
 from sandbox.errors import SandboxError
 from sandbox.models import Json, JsonObject
 from sandbox.store import Store, calls
-from sandbox.store.records import digest
+from sandbox.store.records import digest, now
 from sandbox.text import one_line
 
 FRESH = 1.0  # seconds for which a server trusts what it last read
 MAX_NAME = 100
+SESSION_LIFETIME = 7 * 24 * 3600  # seconds
 
 _THREAD = "tokens"  # stands in the place of a call's id, by which the log is indexed
 
@@ -52,7 +53,8 @@ class Tokens:
         self._store = store
         self._lock = threading.Lock()
         self._by_hash: dict[str, Token] = {}
-        self._seq = 0
+        self._revoked: dict[str, datetime] = {}  # an approver's name, and its latest revocation
+        self._last = ""  # the hash of the latest record that has been read
         self._fresh_until = 0.0
 
     def create(self, name: str, role: Role, context: Mapping[str, Json] | None = None) -> str:
@@ -78,19 +80,48 @@ class Tokens:
         return self._read().get(digest(secret))
 
     def remembered(self, secret: str) -> Token | None:
-        """Never waits for the store. None means that `find` has to be asked."""
-        return self._by_hash.get(digest(secret)) if time.monotonic() < self._fresh_until else None
+        """A caller's token that was in force a moment ago. Never waits for the store."""
+        token = self._by_hash.get(digest(secret)) if time.monotonic() < self._fresh_until else None
+        return token if token and token.role is Role.CALLER else None
 
-    def _append(self, kind: str, body: JsonObject) -> None:
+    def is_revoked(self, name: str, token_id: str | None, since: datetime) -> bool:
+        """Whether an answer given at `since` has lost its authority.
+
+        An answer that names no token is judged by its approver's name.
+        """
+        ids = {token.id for token in self.in_force()}
+        if token_id:
+            return token_id not in ids
+        return name in self._revoked and self._revoked[name] >= since
+
+    def sign_in(self, token: Token) -> str:
+        """Gives the secret of a new console session, which is no use as a token."""
+        secret = secrets.token_urlsafe(32)
+        self._append("sign_in", {"token": token.id, "name": token.name}, _session(secret))
+        return secret
+
+    def sign_out(self, secret: str) -> None:
+        self._append("sign_out", {}, _session(secret))
+
+    def signed_in(self, secret: str) -> Token | None:
+        """Reads the store each time, so that signing out counts at once on every replica."""
+        last = calls.latest(self._store.database.read, _session(secret))
+        if last is None or last.kind != "sign_in" or not self._store.is_intact(last):
+            return None
+        if now() > last.time + SESSION_LIFETIME * 1_000_000:
+            return None
+        return next((token for token in self.in_force() if token.id == last.body["token"]), None)
+
+    def _append(self, kind: str, body: JsonObject, thread: str = _THREAD) -> None:
         with self._store.write(durable=True) as writer:
-            writer.append(kind, "", body, _THREAD)
+            writer.append(kind, "", body, thread)
 
     def _read(self) -> dict[str, Token]:
         asked = time.monotonic()
         last = calls.latest(self._store.database.read, _THREAD)
         with self._lock:
-            if (seq := last.seq if last else 0) != self._seq:
-                self._by_hash, self._seq = self._replay(), seq
+            if (latest := last.hash if last else "") != self._last:
+                self._by_hash, self._last = self._replay(), latest
             self._fresh_until = asked + FRESH
             return self._by_hash
 
@@ -105,5 +136,11 @@ class Tokens:
                     body["id"], body["name"], Role(body["role"]), body["context"], record.when
                 )
             else:
-                tokens = {key: t for key, t in tokens.items() if t.id not in record.body["ids"]}
+                for key in [key for key in tokens if tokens[key].id in record.body["ids"]]:
+                    if (token := tokens.pop(key)).role is Role.APPROVER:
+                        self._revoked[token.name] = record.when
         return tokens
+
+
+def _session(secret: str) -> str:
+    return f"session_{digest(secret)}"
