@@ -41,7 +41,8 @@ class Executor:
                 attempt.parsed = parse(attempt.sent.arguments)
             # 2. Validate.
             attempt.arguments = self._validate(offer, attempt.parsed)
-            call = Call(attempt.id, run.id, offer.name, attempt.arguments)
+            file_state = self._consent.file_state(attempt, offer, attempt.arguments)
+            call = Call(attempt.id, run.id, offer.name, attempt.arguments, file_state)
             # 3. Decide. An approved call comes this way again, so the present policy has its say.
             attempt.decision = decision = self.registry.judge.decide(call, run.context, run.memory)
             if decision.verdict is Verdict.DENY:
@@ -90,7 +91,7 @@ class Executor:
             opened.callback(self._consent.close)
             self.approvals = self._consent.approvals
             turns = Turns(self.store, self.registry, recorder, self._consent, self._admit)
-            batches = Batches(turns, recorder, self.registry.judge.has_effects, self._run)
+            batches = Batches(turns, recorder, self.registry.judge.keeps_order, self._run)
             self._services = Services(self.store, self.registry.judge, recorder, batches, Threads())
             opened.callback(self._services.threads.close)
             self._opened = opened.pop_all()

@@ -1,61 +1,25 @@
-""" "Allow such calls for this run". The log itself is their only storage."""
+"""What "allow such calls for this run" covers."""
 
-from sandbox.approvals.values import Allowance, ApprovalRequest, describe_scope
-from sandbox.models import Call, Decision
-from sandbox.store import Store, Writer
-from sandbox.store.database import Sql
-from sandbox.store.records import Record, select
-from sandbox.store.schema import IS_ALLOWANCE
+from collections.abc import Iterable
 
-
-def grant(writer: Writer, request: ApprovalRequest, by: str) -> None:
-    body = {
-        "id": request.id.replace("call_", "allow_"),
-        "definition": request.definition,
-        "why": request.why,
-        "approver": by,
-    }
-    writer.append("allowance", request.run_id, body, tool=request.tool)
-
-
-def revoke(writer: Writer, allowance: Allowance, by: str) -> None:
-    body = {"id": allowance.id, "approver": by}
-    writer.append("revocation", allowance.run_id, body, tool=allowance.tool)
-
-
-def in_force(sql: Sql, run_id: str | None) -> dict[str, Record]:
-    """By id, oldest first."""
-    if run_id is None:
-        records = select(sql, IS_ALLOWANCE)
-    else:
-        records = select(sql, f"{IS_ALLOWANCE} AND run_id = ?", run_id)
-    revoked = {record.body["id"] for record in records if record.kind == "revocation"}
-    records.sort(key=lambda record: record.seq)
-    return {record.body["id"]: record for record in records if record.body["id"] not in revoked}
+from sandbox.approvals.values import Allowance, describe_scope
+from sandbox.store.records import Record
 
 
 def from_record(record: Record) -> Allowance:
     body, tool = record.body, record.tool
-    why = tuple(body["why"])
+    why, by = tuple(body["why"]), body["approver"]
     scope = describe_scope(tool, why)
     return Allowance(
-        body["id"],
-        record.run_id,
-        tool,
-        body["definition"],
-        why,
-        scope,
-        body["approver"],
-        record.when,
+        body["id"], record.run_id, tool, body["definition"], why, scope, by, record.when
     )
 
 
-def covering(store: Store, call: Call, definition: str, decision: Decision) -> Allowance | None:
-    if decision.always_ask:
-        return None
-    for record in in_force(store.database.read, call.run_id).values():
-        allowance = from_record(record)
-        same_tool = (allowance.tool, allowance.definition) == (call.tool, definition)
-        if same_tool and set(decision.why) <= set(allowance.why) and store.is_intact(record):
-            return allowance
-    return None
+def covers(allowance: Record, tool: str, definition: str, why: Iterable[str]) -> bool:
+    same_tool = (allowance.tool, allowance.body["definition"]) == (tool, definition)
+    return same_tool and set(why) <= set(allowance.body["why"])
+
+
+def overlap(one: Record, other: Record) -> bool:
+    """Whether some call is covered by both."""
+    return one.tool == other.tool and not set(one.body["why"]).isdisjoint(other.body["why"])

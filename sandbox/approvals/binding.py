@@ -8,6 +8,7 @@ import json
 import os
 from dataclasses import dataclass
 
+from sandbox.approvals.preview import SeenFile
 from sandbox.approvals.values import ApprovalRequest, describe_scope
 from sandbox.errors import ApprovalError
 from sandbox.models import Call, JsonObject
@@ -15,16 +16,19 @@ from sandbox.store import Store, runs
 from sandbox.store.calls import RequestRow
 from sandbox.store.records import Record, as_datetime, digest, now, select, to_json
 
+FILE_CHANGED = "The file has changed since its diff was made, so this call will not run."
+
 
 @dataclass(frozen=True, slots=True)
 class Stored:
     request: ApprovalRequest
     row: RequestRow
     record: Record  # the call's latest
+    file: SeenFile | None
 
 
 def pack(call: Call, expires: int, shown: JsonObject) -> str:
-    """`shown` has why, reach, diff, definition, sensitive and allowable."""
+    """`shown` has why, reach, diff, file, definition, sensitive and allowable."""
     # The salt keeps a short sensitive argument from being guessed from the digest.
     fixed = {"salt": os.urandom(16).hex(), "created": now(), "expires": expires}
     return to_json({**fixed, "arguments": call.arguments, **shown})
@@ -42,6 +46,8 @@ def unpack(store: Store, row: RequestRow) -> Stored:
             f"The request {row.call_id} was altered in the store. Run `sandbox audit verify`."
         )
     private, tool = json.loads(row.private), found[0].tool
+    file = SeenFile(*private["file"]) if private.get("file") else None
+    is_void = file is not None and row.edited is None and file.has_changed()
     request = ApprovalRequest(
         id=row.call_id,
         run_id=row.run_id,
@@ -57,8 +63,9 @@ def unpack(store: Store, row: RequestRow) -> Stored:
         scope=describe_scope(tool, private["why"]) if private["allowable"] else None,
         definition=private["definition"],
         sensitive=tuple(private["sensitive"]),
+        void=FILE_CHANGED if is_void else None,
     )
-    return Stored(request, row, found[0])
+    return Stored(request, row, found[0], file)
 
 
 def _fits(row: RequestRow, record: Record) -> bool:

@@ -2,18 +2,19 @@
 
 import getpass
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from sandbox.approvals import allowances
+from sandbox.approvals.allowances import covers, from_record, overlap
 from sandbox.approvals.binding import Stored, binding, unpack
 from sandbox.approvals.values import Allowance, Answer, ApprovalRequest
 from sandbox.errors import ApprovalError, InvalidArguments
 from sandbox.models import Json, JsonObject, Status
-from sandbox.store import Store, calls, runs
-from sandbox.store.records import APPROVED, now, to_json
+from sandbox.store import Store, allowances, calls, runs
+from sandbox.store.records import APPROVED, Record, now, to_json
 from sandbox.store.redaction import Redaction
+from sandbox.store.tokens import Tokens
 from sandbox.text import one_line
 
 MAX_REASON = 10_000  # characters
@@ -34,6 +35,7 @@ class Approvals:
         self._sql = store.database.read
         self._context = dict(context or {})
         self._scrub = scrub
+        self._tokens = Tokens(store)
 
     def get(self, call_id: str) -> ApprovalRequest:
         """A request that waits for its answer, or for its run to act on the answer."""
@@ -49,6 +51,7 @@ class Approvals:
             return request
         status, edited, body = self._read(answer, request)
         body["binding"] = binding(row.private, edited)
+        covering = self.covering(row.run_id, request.tool, request.definition, request.why)
         try:
             with self._store.write(durable=True) as writer:
                 calls.expect(writer.sql, row.call_id, row.seq)
@@ -58,8 +61,14 @@ class Approvals:
                     "answer", row.run_id, body, row.call_id, request.tool, status
                 )
                 calls.answer_request(writer.sql, record, edited)
-                if answer.for_run:
-                    allowances.grant(writer, request, body["approver"])
+                if answer.for_run and covering is None:
+                    allowance = {
+                        "id": request.id.replace("call_", "allow_"),
+                        "definition": request.definition,
+                        "why": request.why,
+                        **self._identity(answer),
+                    }
+                    writer.append("allowance", row.run_id, allowance, tool=request.tool)
         except calls.Overtaken:
             raise self._closed(call_id) from None
         log.info("%s %s: %s by %s", request.id, request.tool, status, one_line(body["approver"]))
@@ -81,16 +90,36 @@ class Approvals:
         return self.answer(call_id, Answer.edit(arguments, by=by))
 
     def allowances(self, run_id: str | None = None) -> list[Allowance]:
-        records = allowances.in_force(self._sql, run_id and one_line(run_id)).values()
-        return [allowances.from_record(record) for record in records if self._sees(record.run_id)]
+        return [from_record(record) for record in self._in_force(run_id and one_line(run_id))]
+
+    def covering(
+        self, run_id: str, tool: str, definition: str, why: Iterable[str]
+    ) -> Allowance | None:
+        """The allowance, if any, that stands in for the approval of such a call."""
+        for record in self._in_force(run_id):
+            if covers(record, tool, definition, why) and self._store.is_intact(record):
+                return from_record(record)
+        return None
+
+    def has_lapsed(self, answer: Record) -> bool:
+        """Whether the approver's token has been revoked since this answer or allowance."""
+        body = answer.body
+        return self._tokens.is_revoked(body["approver"], body.get("token"), answer.when)
 
     def revoke(self, allowance_id: str, *, by: str | None = None) -> Allowance:
-        for allowance in self.allowances():
-            if allowance.id == allowance_id:
+        """Also ends the run's other allowances for the same calls, so that those ask again."""
+        for record in self._in_force(None):
+            if record.body["id"] == allowance_id:
                 with self._store.write(durable=True) as writer:
-                    allowances.revoke(writer, allowance, self._name(by))
-                return allowance
+                    for other in allowances.unrevoked(writer.sql, record.run_id).values():
+                        if overlap(record, other):
+                            allowances.revoke(writer, other, self._name(by))
+                return from_record(record)
         raise ApprovalError(f"No allowance {allowance_id[:80]!r} is in force.")
+
+    def _in_force(self, run_id: str | None) -> Iterable[Record]:
+        records = allowances.unrevoked(self._sql, run_id).values()
+        return (each for each in records if self._sees(each.run_id) and not self.has_lapsed(each))
 
     def count(self) -> int:
         """How many requests wait for an answer."""
@@ -119,7 +148,7 @@ class Approvals:
 
     def _read(self, answer: Answer, request: ApprovalRequest) -> tuple[str, str | None, JsonObject]:
         """The call's new status, its new arguments if any, and the answer's record."""
-        body = {"approver": self._name(answer.by), "action": answer.action}
+        body = {**self._identity(answer), "action": answer.action}
         if answer.for_run and (answer.action != "approve" or request.scope is None):
             raise ApprovalError(f"Calls such as {request.id} can only be approved one by one.")
         if answer.action == "approve":
@@ -135,6 +164,11 @@ class Approvals:
         content = "The approver rejected this call, so it did not run."
         body["content"] = f"{content} Reason: {reason}" if reason else content
         return Status.REJECTED.value, None, {**body, "reason": reason}
+
+    def _identity(self, answer: Answer) -> JsonObject:
+        if answer.token is None:
+            return {"approver": self._name(answer.by)}
+        return {"approver": answer.token.name, "token": answer.token.id}
 
     def _name(self, by: str | None) -> str:
         if by:

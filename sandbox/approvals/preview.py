@@ -1,7 +1,9 @@
 """What a built-in file tool is about to change, for the approver."""
 
 import os
+import socket
 import stat
+from typing import NamedTuple
 
 from sandbox.approvals.diff import unified
 from sandbox.grants import Grants
@@ -9,6 +11,42 @@ from sandbox.models import JsonObject
 from sandbox.text import size
 
 MAX_BYTES = 1_000_000
+
+
+class SeenFile(NamedTuple):
+    """The file that a diff was made from."""
+
+    path: str  # absolute, with its links still in it
+    follow: bool  # whether the tool follows a link in the last part
+    machine: str
+    state: str = ""  # empty where the tool may not write
+
+    def resolved(self) -> str:
+        if self.follow:
+            return os.path.realpath(self.path)
+        folder, name = os.path.split(self.path.rstrip(os.sep))
+        return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+    def state_now(self) -> str:
+        from sandbox.tools.builtin.file_state import file_state
+
+        try:
+            return file_state(self.resolved())
+        except OSError:
+            return "unreadable"
+
+    def has_changed(self) -> bool:
+        """Another machine cannot tell. The one that runs the call always checks."""
+        return self.machine == socket.gethostname() and self.state not in ("", self.state_now())
+
+
+def seen_file(builtin: str | None, arguments: JsonObject, grants: Grants) -> SeenFile | None:
+    """Take this before the diff, so that a change between the two is noticed."""
+    if builtin not in ("write_file", "edit_file", "delete_file"):
+        return None
+    path = os.path.join(grants.workdir, arguments["path"])
+    file = SeenFile(path, builtin != "delete_file", socket.gethostname())
+    return file._replace(state=file.state_now() if grants.files.can_write(file.resolved()) else "")
 
 
 def preview(builtin: str | None, arguments: JsonObject, grants: Grants) -> str | None:

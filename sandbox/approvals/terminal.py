@@ -37,6 +37,8 @@ def describe(request: ApprovalRequest) -> str:
         lines.append("  none")
     if request.diff is not None:
         lines += ["Change:", *_quoted(request.diff.removesuffix("\n"))]
+    if request.void:
+        lines.append(f"Out of date: {one_line(request.void)}")
     if request.context:
         lines.append(f"Context: {_json(request.context)}")
     lines += ["Why it asks:", *(f"  {one_line(reason)}" for reason in request.why)]

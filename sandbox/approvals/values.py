@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal, Self
 
 from sandbox.models import Json, JsonObject
+from sandbox.store.tokens import Token
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,7 @@ class ApprovalRequest:
     scope: str | None  # what `Answer.approve(for_run=True)` would allow; None: not on offer
     definition: str  # a digest of the tool's definition and grants
     sensitive: tuple[str, ...]  # the arguments that the log does not hold
+    void: str | None = None  # why the call would not run even if it were approved
 
     def as_json(self) -> JsonObject:
         return _as_json(asdict(self))
@@ -36,6 +38,7 @@ class Answer:
     arguments: Mapping[str, Json] | str | None = None
     for_run: bool = False
     by: str | None = None  # the approver's name, for the log
+    token: Token | None = None  # proves the name. The answer lasts only as long as the token.
 
     @classmethod
     def approve(cls, *, for_run: bool = False, by: str | None = None) -> Self:

@@ -10,14 +10,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sandbox.approvals import Answer, ApprovalRequest, Approvals, Approver, allowances, binding
-from sandbox.approvals.preview import preview
+from sandbox.approvals import Answer, ApprovalRequest, Approvals, Approver, binding
+from sandbox.approvals.preview import preview, seen_file
 from sandbox.approvals.terminal import ask_in_terminal
 from sandbox.approvals.webhook import Webhook
 from sandbox.errors import ApprovalError, Refusal
 from sandbox.gate.attempt import Attempt
 from sandbox.gate.recorder import Recorder
-from sandbox.models import Call, Decision, ToolCall
+from sandbox.models import Call, Decision, JsonObject, ToolCall
 from sandbox.scope import Scope
 from sandbox.store import Store, budgets, calls
 from sandbox.store.database import Sql
@@ -28,6 +28,11 @@ if TYPE_CHECKING:
     from sandbox.registry import Offer, Registry
 
 _CHANGED = "The tool has changed since this call was approved, so it did not run. Ask again."
+_LAPSED = "Its approver may no longer approve calls, so this call did not run. Ask again."
+_FILE_CHANGED = (
+    "The file changed after the approver was shown it, so this call did not run. Read the file"
+    " again, and then ask again."
+)
 
 log = logging.getLogger("sandbox.approvals")
 
@@ -50,9 +55,14 @@ class Consent:
         self._webhooks: dict[int, Webhook] = {}  # by process: a fork keeps no threads
 
     def is_given(self, attempt: Attempt, call: Call, offer: "Offer", decision: Decision) -> bool:
-        if attempt.approval is None and not _same(self._store.database.read, call, offer):
-            attempt.allowance = allowances.covering(self._store, call, offer.digest, decision)
-        return attempt.approval is not None or attempt.allowance is not None
+        if attempt.approval is not None:
+            if self.approvals.has_lapsed(attempt.approval.record):
+                raise Refusal(_LAPSED)
+            return True
+        if not (decision.always_ask or _same(self._store.database.read, call, offer)):
+            covering = self.approvals.covering
+            attempt.allowance = covering(call.run_id, call.tool, offer.digest, decision.why)
+        return attempt.allowance is not None
 
     def request(self, attempt: Attempt, call: Call, offer: "Offer", decision: Decision) -> str:
         """Store a request, or join the one for the same call. Gives the request's id."""
@@ -105,6 +115,22 @@ class Consent:
         attempt.note = self._recorder.scrub(note)
         return attempt
 
+    def file_state(self, attempt: Attempt, offer: "Offer", arguments: JsonObject) -> str | None:
+        """Refuses an approved call whose file has changed. Its worker checks once more."""
+        stored = attempt.approval
+        if stored is None or not (file := seen_file(offer.builtin, arguments, offer.grants)):
+            return None
+        if stored.file is None:  # a request of format 1 has only its diff to go by
+            diff = self._recorder.scrubbed(preview(offer.builtin, arguments, offer.grants))
+            changed = stored.request.diff not in (None, diff)
+        elif stored.row.edited is not None and file.resolved() != stored.file.resolved():
+            return None  # the approver chose another file
+        else:
+            changed = file.state != stored.file.state
+        if changed:
+            raise Refusal(_FILE_CHANGED)
+        return file.state or None
+
     def close(self) -> None:
         if webhook := self._webhooks.pop(os.getpid(), None):
             webhook.close()
@@ -116,6 +142,7 @@ class Consent:
         # An allowance's reasons go in the log, and must stand there exactly.
         exact = self._recorder.redaction(attempt).value(why) == list(decision.why)
         return {
+            "file": seen_file(offer.builtin, call.arguments, offer.grants),
             "why": why,
             "reach": self._recorder.scrubbed(offer.reach()),
             "diff": self._recorder.scrubbed(preview(offer.builtin, call.arguments, offer.grants)),

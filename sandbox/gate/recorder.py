@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from sandbox.approvals import allowances
 from sandbox.errors import InvalidArguments, Refusal, StoreError
 from sandbox.gate.attempt import Admitted, Attempt
 from sandbox.models import Call, Decision, Json, JsonObject, Outcome, Result, Status
-from sandbox.store import Store, Writer, budgets, calls
+from sandbox.store import Store, Writer, allowances, budgets, calls
 from sandbox.store.records import HELD, RUNNING, Record, canonical, digest
 from sandbox.store.redaction import REDACTED, Redaction, map_text
 from sandbox.text import one_line
@@ -59,11 +58,22 @@ class Recorder:
         name = attempt.sent.name
         return name if name in self._registry.offers else one_line(self.scrub(name)[:100])
 
-    def fingerprint(self, attempt: Attempt) -> str:
-        """Tells a repeated batch from another one under the same key."""
-        self._parse(attempt)
+    def is_repeat(self, attempt: Attempt, first: Record) -> bool:
+        """Whether this is the call that first used its key."""
+        if "sent_hash" in first.body:
+            return bool(first.body["sent_hash"] == self._sent_hash(attempt))
+        self._parse(attempt)  # a record of format 1 has a plain hash of what the log may show
         arguments = self.redaction(attempt).arguments(attempt.parsed or {})
-        return digest(self.scrub(canonical([attempt.sent.name, arguments])))[:16]
+        shown = self.scrub(canonical([attempt.sent.name, arguments]))
+        return first.body.get("sent") == digest(shown)[:16]
+
+    def _sent_hash(self, attempt: Attempt) -> str:
+        """Keyed, so that a reader of the log cannot try out guesses at a sensitive value."""
+        self._parse(attempt)
+        sent = attempt.sent.arguments
+        unparsed = sent if isinstance(sent, str) else type(sent).__name__
+        arguments = unparsed if attempt.parsed is None else attempt.parsed
+        return self._store.key.seal(canonical(["sent", attempt.id, attempt.sent.name, arguments]))
 
     def as_logged(self, attempt: Attempt) -> Json:
         """A call's arguments, before the gate has read them."""
@@ -105,9 +115,9 @@ class Recorder:
         owner = self._store.database.presence()
         started = None
         try:
-            with self._step(attempt) as writer:
+            with self._step(attempt, self._registry.judge.has_effects(call.tool)) as writer:
                 allowance = attempt.allowance
-                if allowance and allowance.id not in allowances.in_force(writer.sql, call.run_id):
+                if allowance and allowance.id not in allowances.unrevoked(writer.sql, call.run_id):
                     raise calls.Overtaken
                 budgets.reserve(writer.sql, call.run_id, decision.charges)
                 started = self._append(writer, attempt, RUNNING, body)
@@ -134,8 +144,9 @@ class Recorder:
         return Result(call.id, outcome.status, outcome.value, content, call.tool, outcome.limit)
 
     @contextmanager
-    def _step(self, attempt: Attempt) -> Iterator[Writer]:
-        with self._store.write(durable=attempt.approval is not None) as writer:
+    def _step(self, attempt: Attempt, has_effects: bool = False) -> Iterator[Writer]:
+        """A power cut must lose neither the use of an approval nor the start of an effect."""
+        with self._store.write(durable=has_effects or attempt.approval is not None) as writer:
             if attempt.after is not None:
                 calls.expect(writer.sql, attempt.id, attempt.after)
             if attempt.approval is not None:
@@ -157,7 +168,7 @@ class Recorder:
         if attempt.sent.provider_id:
             origin["provider_id"] = self.scrub(attempt.sent.provider_id)[:200]
         if attempt.after == 0:
-            origin["sent"] = self.fingerprint(attempt)
+            origin["sent_hash"] = self._sent_hash(attempt)
         return origin
 
     def _decision(self, attempt: Attempt) -> JsonObject:

@@ -75,7 +75,7 @@ class Turns:
     def _first_step(self, attempt: Attempt, held: bool) -> Admitted | Result | str:
         records = calls.history(self._sql, attempt.id) if attempt.after is not None else []
         if records:
-            if records[0].body.get("sent") != self._recorder.fingerprint(attempt):
+            if not self._recorder.is_repeat(attempt, records[0]):
                 stranger = replace(attempt, id=new_id(), after=None)
                 return self._recorder.end(stranger, Status.INVALID, _OTHER_CALL)
             last = records[-1]

@@ -42,6 +42,7 @@ class Bridge:
         self.tools: list[JsonObject] = [schema["function"] for schema in executor.schemas()]
         self.names = {tool["name"] for tool in self.tools}
         self.has_effects = executor.registry.judge.has_effects
+        self._keeps_order = executor.registry.judge.keeps_order
         self._scrub = executor.registry.secrets.scrub
         self._lock = threading.Lock()
         self._batch_lock = threading.Lock()
@@ -83,8 +84,8 @@ class Bridge:
     def _turn(self, request: Request) -> AbstractContextManager[Turn]:
         with self._batch_lock:
             batch = self._batch(request.reply)
-        earlier = {place: self.has_effects(name) for place, name in request.earlier.items()}
-        return batch.turn(self.has_effects(request.name), request.position, earlier)
+        earlier = {place: self._keeps_order(name) for place, name in request.earlier.items()}
+        return batch.turn(self._keeps_order(request.name), request.position, earlier)
 
     def _ended(self, turn: Turn, result: Result) -> Result:
         turn.pending = result.status == Status.PENDING

@@ -1,7 +1,8 @@
 import pytest
 
-from sandbox import Status
+from sandbox import Answer, Status
 from sandbox.errors import ApprovalError
+from sandbox.store.tokens import Role, Tokens
 from tests.gate.bank import POLICY, tamper
 
 
@@ -78,3 +79,37 @@ def test_a_revocation_between_decision_and_start_still_counts(bank):
 
     database.presence = revoke_first
     assert run.call("pay", {"amount": 300}).status is Status.PENDING
+
+
+def test_two_approvals_for_the_run_make_one_allowance(bank, location):
+    run = bank.start()
+    for waiting in [run.call("pay", {"amount": amount}) for amount in (200, 300)]:
+        bank.approvals.approve(waiting.id, for_run=True)
+    [allowance] = bank.approvals.allowances()
+    bank.approvals.revoke(allowance.id)
+    assert run.call("pay", {"amount": 400}).status is Status.PENDING
+
+
+def test_revoking_an_allowance_ends_those_that_cover_the_same_calls(bank):
+    run = bank.start()
+    narrow = allow(bank, run, {"amount": 200})
+    allow(bank, run, {"amount": 200, "to": "abroad"})
+    bank.approvals.revoke(narrow.id)
+    assert run.call("pay", {"amount": 400}).status is Status.PENDING
+
+
+@pytest.mark.parametrize("proved", [True, False])
+def test_a_revoked_approvers_allowances_and_unused_approvals_end(bank, location, proved):
+    run = bank.start()
+    tokens = Tokens(bank.executor.store)
+    token = tokens.find(tokens.create("Vera", Role.APPROVER))
+    waiting = run.call("pay", {"amount": 200})
+    answer = Answer("approve", for_run=True, by="Vera", token=token if proved else None)
+    bank.approvals.answer(waiting.id, answer)
+    assert run.call("pay", {"amount": 300}).status is Status.OK
+    tokens.revoke("Vera")
+    assert bank.approvals.allowances() == []
+    assert run.call("pay", {"amount": 400}).status is Status.PENDING
+    result = run.proceed(waiting.id)
+    assert result.status is Status.DENIED and "no longer" in result.content
+    assert bank.paid == [("ann", 300)]

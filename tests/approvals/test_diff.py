@@ -83,3 +83,53 @@ def test_git_applies_the_diff_to_get_exactly_the_new_text(tmp_path, lines):
         patch = unified("f", before, after).encode()
         subprocess.run(["git", "apply", "-p0", "-"], input=patch, cwd=tmp_path, check=True)
         assert (tmp_path / "f").read_bytes() == after.encode()
+
+
+CALLS = {
+    "write_file": {"path": "a.txt", "content": "new\n"},
+    "edit_file": {"path": "a.txt", "old_text": "one", "new_text": "1"},
+    "delete_file": {"path": "a.txt"},
+}
+
+
+@pytest.mark.parametrize("tool", CALLS)
+@pytest.mark.parametrize("before", [b"one\n", b"one \xff", None])
+def test_a_call_does_not_run_on_a_file_that_changed_after_its_diff(
+    make_executor, tmp_path, tool, before
+):
+    executor, file = make_executor(POLICY), tmp_path / "workspace" / "a.txt"
+    if before is not None:
+        file.write_bytes(before)
+    run = executor.start()
+    waiting = run.call(tool, CALLS[tool])
+    assert executor.approvals.get(waiting.id).void is None
+    file.write_text("one\nthe owner's work\n")
+    assert "changed" in executor.approvals.list()[0].void
+    executor.approvals.approve(waiting.id)
+    result = run.proceed(waiting.id)
+    assert (result.status, file.read_text()) == ("denied", "one\nthe owner's work\n")
+    assert "changed" in result.content
+    again = run.call(tool, CALLS[tool])
+    assert "owner's work" in executor.approvals.approve(again.id).diff
+    assert run.proceed(again.id).status == "ok"
+
+
+def test_an_edited_call_is_bound_to_the_file_too(make_executor, tmp_path):
+    executor, file = make_executor(POLICY), tmp_path / "workspace" / "a.txt"
+    run = executor.start()
+    waiting = run.call("write_file", CALLS["write_file"])
+    executor.approvals.edit(waiting.id, {"path": "./a.txt", "content": "better\n"})
+    file.write_text("the owner's work")
+    assert (run.proceed(waiting.id).status, file.read_text()) == ("denied", "the owner's work")
+
+
+def test_an_approval_does_not_follow_a_link_to_another_file(make_executor, tmp_path):
+    executor, folder = make_executor(POLICY), tmp_path / "workspace"
+    for name in ("a.txt", "b.txt"):
+        (folder / name).write_text("one\n")
+    run = executor.start()
+    waiting = run.call("write_file", CALLS["write_file"])
+    executor.approvals.approve(waiting.id)
+    (folder / "a.txt").unlink()
+    (folder / "a.txt").symlink_to("b.txt")
+    assert (run.proceed(waiting.id).status, (folder / "b.txt").read_text()) == ("denied", "one\n")

@@ -144,3 +144,9 @@ def test_threads_each_get_their_own_results(bank, location):
     assert [result.value for result in results] == [f"Paid {n} to ann." for n in range(200)]
     assert bank.log.stats().total.statuses == {"ok": 200}
     assert bank.log.verify().ok
+
+
+def test_a_key_does_not_pass_to_arguments_that_are_not_json(bank):
+    run = bank.start()
+    assert run.call("balance", "{}", key="k").status is Status.OK
+    assert run.call("balance", '{"cut": ', key="k").status is Status.INVALID

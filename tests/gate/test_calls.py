@@ -183,3 +183,18 @@ def test_the_thousandth_call_takes_the_database_as_many_steps_as_the_tenth(bank)
         assert run.call("pay", {"amount": 3}, key=str(number)).status is Status.OK
         counts.append(len(steps))
     assert 0 < counts[999] <= 1.1 * counts[9]
+
+
+def test_a_call_with_effects_starts_only_after_a_synced_commit(bank, monkeypatch):
+    run = bank.start()
+    store, synced = bank.executor.store, []
+    write = store.write
+
+    def spy(durable=False):
+        synced.append((durable, len(bank.paid)))
+        return write(durable)
+
+    monkeypatch.setattr(store, "write", spy)
+    run.call("balance")
+    run.call("pay", {"amount": 1})
+    assert [paid for durable, paid in synced if durable] == [0] and synced[2][0]

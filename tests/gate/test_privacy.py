@@ -1,3 +1,5 @@
+from hashlib import sha256
+
 import pytest
 
 from sandbox import Answer, Status, tool
@@ -136,3 +138,37 @@ def test_a_tool_that_may_read_the_stores_folder_cannot_read_the_store(
     executor.store.sign()
     assert (tmp_path / name).exists()
     assert "PermissionError" in run.call("size_of", {"path": name}).content
+
+
+def test_a_key_does_not_pass_to_another_sensitive_value(start, charged):
+    executor = start()
+    run = executor.start()
+    first = run.call("charge", {"card": CARD, "amount": 1}, key="k")
+    other = run.call("charge", {"card": "5500-0000-0000-0004", "amount": 1}, key="k")
+    assert (other.status, charged) == (Status.INVALID, [CARD])
+    assert run.call("charge", {"amount": 1, "card": CARD}, key="k").id == first.id
+
+
+def test_the_log_cannot_confirm_a_guess_at_a_sensitive_value(start, tmp_path):
+    """What identifies a keyed call differs from call to call, and needs the store's key."""
+    executor = start()
+    run = executor.start()
+    arguments = {"card": CARD, "amount": 1}
+    ids = [run.call("charge", arguments, key=key).id for key in "ab"]
+    first, second = (AuditLog(executor.store).call(id).records[0].body for id in ids)
+    assert first["sent_hash"] != second["sent_hash"]
+    executor.store._key = start(store=tmp_path / "other.db").store.key
+    assert run.call("charge", arguments, key="a").status is Status.INVALID
+
+
+def test_a_key_stored_before_keyed_hashes_still_matches(start, charged):
+    executor = start()
+    run = executor.start()
+    call_id = f"call_{run.id[4:12]}" + sha256(f'["{run.id}","k",0]'.encode()).hexdigest()[:16]
+    sent = sha256(b'["charge",{"amount":1,"card":"[redacted]"}]').hexdigest()[:16]
+    with executor.store.write() as writer:
+        body = {"arguments": {}, "sent": sent, "content": "Stored."}
+        writer.append("decision", run.id, body, call_id, "charge", "denied")
+    assert run.call("charge", {"card": CARD, "amount": 1}, key="k").content == "Stored."
+    assert run.call("charge", {"card": CARD, "amount": 2}, key="k").status is Status.INVALID
+    assert charged == []
