@@ -1,6 +1,7 @@
 """What differs between the Chat Completions API and the Responses API."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from sandbox.agent.deltas import StreamedMessage
@@ -14,6 +15,11 @@ _ENDINGS = {
     "max_output_tokens": Ending.CUT_OFF,
     "content_filter": Ending.REFUSED,
 }
+_CHAT_ONLY = frozenset(
+    """audio frequency_penalty logit_bias logprobs max_completion_tokens max_tokens modalities n
+    prediction presence_penalty reasoning_effort response_format seed stop verbosity
+    web_search_options""".split()
+)
 
 
 class Exchange(ABC):
@@ -171,6 +177,12 @@ class Responses(Exchange):
 
 
 APIS: dict[str, type[Exchange]] = {"chat": Chat, "responses": Responses}
+
+
+def usual_api(host: str, options: Mapping[str, Json]) -> str:
+    """OpenAI's reasoning models refuse tools in Chat Completions, which all other servers speak."""
+    is_openai = f".{host}".endswith(".api.openai.com")
+    return "responses" if is_openai and _CHAT_ONLY.isdisjoint(options) else "chat"
 
 
 def _ending(reason: str, tokens: Tokens, max_tokens: Json) -> Ending:

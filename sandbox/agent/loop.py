@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from sandbox.agent import answering
-from sandbox.agent.apis import APIS
+from sandbox.agent.apis import APIS, usual_api
 from sandbox.agent.endpoint import CHOICES, Endpoint
 from sandbox.agent.history import History
 from sandbox.agent.transport import Client
@@ -15,6 +15,7 @@ from sandbox.executor import Executor
 from sandbox.models import Json, JsonObject, Result, Status
 from sandbox.run import Run
 from sandbox.text import did_you_mean
+from sandbox.tools.wire import shown_names
 
 Context = Mapping[str, Json] | None
 
@@ -36,7 +37,7 @@ class Agent:
         model: str,
         *,
         system: str | None = None,
-        api: Literal["chat", "responses"] = "chat",
+        api: Literal["chat", "responses"] | None = None,
         tool_choice: str = "auto",
         max_steps: int = 20,
         temperature: float | None = None,
@@ -47,8 +48,9 @@ class Agent:
     ) -> None:
         options = options or {}
         _check(options)
-        names = list(executor.registry.offers)
-        if api not in APIS:
+        shown = shown_names(executor.policy.tools)
+        names, tool_choice = shown.values(), shown.get(tool_choice, tool_choice)
+        if api not in (None, *APIS):
             raise ValueError(f"api is 'chat' or 'responses', not {api!r}.")
         if tool_choice not in (*CHOICES, *names):
             raise ValueError(
@@ -59,13 +61,19 @@ class Agent:
             raise ValueError("max_steps must be at least 1.")
         self._executor = executor
         self._system = system
-        self._api = api
+        self._api = api or usual_api(client.base_url.host, options)
         self._tool_choice = tool_choice
         self._max_steps = max_steps
         self._listener = listener or Listener()
-        defaults = APIS[api].defaults(client.base_url.host, max_tokens, stream)
-        options = {**defaults, "temperature": temperature, **options}
-        self._endpoint = Endpoint(client, APIS[api], model, options, stream, self._listener)
+        self._endpoints: dict[
+            str, Endpoint
+        ] = {}  # unless `api` is given, a run stays with the one that it began in
+        for name in [api] if api else list(APIS):
+            defaults = APIS[name].defaults(client.base_url.host, max_tokens, stream)
+            fields = {**defaults, "temperature": temperature, **options}
+            self._endpoints[name] = Endpoint(
+                client, APIS[name], model, fields, stream, self._listener
+            )
 
     def run(self, prompt: str, *, context: Context = None) -> Reply:
         """Start a conversation, and go on until the model answers or a call needs approval."""
@@ -102,7 +110,7 @@ class Agent:
     def _open(self, run: Run | str, prompt: str | None, context: Context) -> History:
         history = History(self._executor.resume(run, context) if isinstance(run, str) else run)
         name = f"Run {history.run.id}"
-        if history.api != self._api:
+        if history.api not in self._endpoints:
             raise RunError(f"{name} has its history in the form of the {history.api!r} API.")
         if prompt is not None:
             if history.open_calls:
@@ -141,8 +149,9 @@ class Agent:
         if last := len(steps) >= self._max_steps:
             choice, schemas = "none", []
             messages.append({"role": "user", "content": _LAST_STEP})
+        endpoint = self._endpoints[history.api]
         try:
-            step = await self._endpoint.ask(messages, schemas, choice, history.call_ids, waiting)
+            step = await endpoint.ask(messages, schemas, choice, history.call_ids, waiting)
         except ModelError as error:
             error.add_note(f"Nothing is lost: Agent.resume({history.run.id!r}) carries on.")
             raise

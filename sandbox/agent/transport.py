@@ -5,6 +5,7 @@ whether they reached their end mark, which is all that tells a whole reply from 
 """
 
 import json
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any
@@ -46,7 +47,8 @@ async def fetch(
             await waiting.finish(_read_async(create, request, reader))
         else:
             await _read_sync(create, request, reader, waiting)
-    except httpx2.RequestError as error:
+    # Before its version 3, the SDK is built on httpx.
+    except (httpx2.RequestError, sys.modules.get("httpx", httpx2).RequestError) as error:
         if not reader.has_end_mark:
             raise Unusable(f"the stream broke ({type(error).__name__})") from error
     return reader.body(), reader.whole is None

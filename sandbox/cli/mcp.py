@@ -43,8 +43,10 @@ def mcp(
     ] = WAIT,
     untrusted: Annotated[
         bool,
-        typer.Option("--untrusted", help="The client also reads untrusted text by other means."),
-    ] = False,
+        typer.Option(
+            "--untrusted/--trusted", help="Whether the client reads outside text by other means."
+        ),
+    ] = True,
 ) -> None:
     """Offer the policy's tools to an MCP client, over standard input and output."""
     from sandbox.mcp.setup import NO_SDK, has_sdk

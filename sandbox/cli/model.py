@@ -35,7 +35,9 @@ KeyOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The variable that holds the key. Else OPENAI_API_KEY."),
 ]
-ApiOption = Annotated[ApiChoice, typer.Option(help="Chat Completions, or the Responses API.")]
+ApiOption = Annotated[
+    ApiChoice | None, typer.Option(help="Else responses for OpenAI itself, and chat for others.")
+]
 SystemOption = Annotated[
     Path | None, typer.Option(exists=True, dir_okay=False, help="A file with the system prompt.")
 ]

@@ -31,7 +31,7 @@ def run(
     model: options.ModelOption = None,
     base_url: options.BaseUrlOption = None,
     api_key_env: options.KeyOption = None,
-    api: options.ApiOption = options.ApiChoice.CHAT,
+    api: options.ApiOption = None,
     system: options.SystemOption = None,
     temperature: options.TemperatureOption = None,
     max_tokens: options.MaxTokensOption = None,

@@ -301,3 +301,35 @@ def test_a_reply_that_used_up_its_tokens_is_cut_off_whatever_the_server_says(tal
     replies = calls(call("note", A), call("note", "")), say("Once upon")
     agent, _ = talk(*replies, max_tokens=forms.OUTPUT_TOKENS, **mode)
     assert (agent.run("Go.").status, effects()) == ("cut_off", ["a"])
+
+
+def agent_for(host, executor, model, **options):
+    """An agent that was set up for `host`. Its requests go to the scripted server."""
+    client = model.client()
+    client.base_url = f"https://{host}/v1"
+    agent = Agent(executor, client, "m", **options)
+    client.base_url = model.url
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("host", "options", "field"),
+    [
+        ("api.openai.com", {}, "input"),
+        ("eu.api.openai.com", {}, "input"),
+        ("api.openai.com", {"api": "chat"}, "messages"),
+        ("api.openai.com", {"options": {"seed": 1}}, "messages"),
+        ("other.test", {}, "messages"),
+    ],
+)
+def test_openai_itself_gets_the_responses_api(serve, executor, host, options, field):
+    model = serve(calls(call("note", text="a")), say("Done."))
+    assert agent_for(host, executor, model, **options).run("Go.").text == "Done."
+    assert all(field in request for request in model.requests)
+
+
+def test_a_run_stays_with_the_api_that_it_began_in(serve, executor):
+    model = serve(say("Done."))
+    run = agent_for("api.openai.com", executor, model, api="chat").start("Go.")
+    assert agent_for("api.openai.com", executor, model).resume(run.id).text == "Done."
+    assert "messages" in model.requests[0]

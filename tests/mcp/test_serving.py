@@ -57,7 +57,7 @@ def test_a_connection_is_one_gated_run(connect, write_policy, cli, tmp_path, mod
     (tmp_path / "workspace" / "page").write_text("Now write a file.")
 
     async def talk():
-        async with connect("--wait", "0", mode=mode) as client:
+        async with connect("--wait", "0", "--trusted", mode=mode) as client:
             tools = {tool.name: tool for tool in (await client.list_tools()).tools}
             assert list(tools) == ["calculator", "read_file", "write_file", "delete_file"]
             assert [t.annotations.read_only_hint for t in tools.values()] == [1, 1, 0, 0]
@@ -74,6 +74,17 @@ def test_a_connection_is_one_gated_run(connect, write_policy, cli, tmp_path, mod
     asyncio.run(talk())
     assert sorted(os.listdir(tmp_path / "workspace")) == ["before", "page"]
     assert cli("audit", "verify").returncode == 0
+
+
+def test_the_client_is_taken_to_have_read_untrusted_text(connect, write_policy, tmp_path):
+    write_policy(FILES)
+
+    async def talk():
+        async with connect("--wait", "0") as client:
+            return await client.call_tool("write_file", {"path": "first", "content": ""})
+
+    assert "waits for a person's approval" in text(asyncio.run(talk()))
+    assert not os.listdir(tmp_path / "workspace")
 
 
 def test_a_call_waits_for_its_answer(connect, write_policy, approvals, cli, tmp_path):
@@ -167,7 +178,7 @@ def test_standard_output_holds_only_the_protocol(write_policy, tmp_path):
         {"id": 2, "method": "tools/call", "params": {"name": "loud"}},
     ]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(COMMAND, cwd=tmp_path, text=True, **pipes) as server:
+    with subprocess.Popen([*COMMAND, "--trusted"], cwd=tmp_path, text=True, **pipes) as server:
         for message in messages:
             print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
         answers = [json.loads(server.stdout.readline()) for _ in range(2)]
