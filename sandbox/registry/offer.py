@@ -1,7 +1,5 @@
 """One tool, as the policy offers it to the model."""
 
-import hashlib
-import json
 import logging
 import os
 from collections.abc import Iterable, Mapping
@@ -14,6 +12,7 @@ from sandbox.isolation import forbidden
 from sandbox.isolation.job import CANCELLED, Ending, Runner
 from sandbox.models import Call, Isolation, Json, JsonObject, Outcome, Status
 from sandbox.registry.capacity import Capacity
+from sandbox.registry.digest import digest_of
 from sandbox.registry.outcome import interpret
 from sandbox.registry.secrets import Secrets
 from sandbox.scope import Scope
@@ -71,11 +70,7 @@ class Offer:
 
     @cached_property
     def digest(self) -> str:
-        grants, files = self.grants, self.grants.files
-        reach = [grants.workdir, files.read, files.write, grants.network, sorted(grants.secrets)]
-        parts = [self.name, self.description, self.schema, self.identity, self.isolation, reach]
-        text = json.dumps([*parts, grants.env, grants.limits], sort_keys=True, default=repr)
-        return hashlib.sha256(text.encode()).hexdigest()
+        return digest_of(self)
 
     def reach(self) -> list[str]:
         if self.isolation == "host":
