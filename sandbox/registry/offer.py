@@ -50,6 +50,9 @@ class Offer:
     def validate(self, arguments: JsonObject) -> JsonObject:
         return self.validator.validate(arguments)
 
+    def check_ready(self, run_id: str, scope: Scope) -> None:
+        """Raises Refusal if the call could not run, so that nobody is asked to approve it."""
+
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Outcome:
         if not self.capacity.enter(scope):
             if scope.cancelled:
