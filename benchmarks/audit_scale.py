@@ -23,7 +23,7 @@ from sandbox import Executor
 from sandbox.audit import AuditLog
 from sandbox.gate.recorder import Recorder
 from sandbox.store import open_store, runs
-from sandbox.web.tokens import Role, Tokens
+from sandbox.store.tokens import Role, Tokens
 
 SMALL = 1_000
 RUN = 20  # records: the run's own, its prompt, and two for each of nine calls
@@ -122,7 +122,7 @@ def compare_commands(locations):
 
 def compare_consoles(locations, tokens):
     with ExitStack() as stack:
-        clients = []
+        clients, cookies = [], {}
         for location in locations:
             command = [*COMMAND, "serve", "--console-only", "--port=0", "--store", location]
             server = stack.enter_context(
@@ -133,8 +133,11 @@ def compare_consoles(locations, tokens):
             clients.append(stack.enter_context(httpx.Client(base_url=url, trust_env=False)))
 
         def get(client, token, path):
-            cookie = f"sandbox_{client.base_url.port}={token}"
-            client.get(path, headers={"cookie": cookie}).raise_for_status()
+            if token not in cookies:
+                origin = {"origin": str(client.base_url).rstrip("/")}
+                signed_in = client.post("/login", data={"token": token}, headers=origin)
+                cookies[token] = signed_in.headers["set-cookie"].split(";")[0]
+            client.get(path, headers={"cookie": cookies[token]}).raise_for_status()
 
         visits = [("all", path) for path in (*PAGES, *(f"/log?{each}" for each in FILTERS))]
         visits += [(who, path) for who in ("large", "rare") for path in ("/", "/log", "/runs")]
