@@ -156,7 +156,8 @@ class Run:
         return self._services.batches.withhold(attempt, record)
 
     def _results(self, sent: Sequence[ToolCall], key: str | None, scope: Scope) -> list[Result]:
-        return self._services.batches.results(self._attempts(sent, key, scope)) if sent else []
+        with scope.deferring_interrupts():
+            return self._services.batches.results(self._attempts(sent, key, scope)) if sent else []
 
     def _attempts(self, sent: Sequence[ToolCall], key: str | None, scope: Scope) -> list[Attempt]:
         return [
@@ -169,4 +170,5 @@ class Run:
     def _proceed(self, call_id: str, scope: Scope) -> Result:
         # Which tool, and what arguments, is for the stored request to say.
         attempt = Attempt(one_line(call_id[:80]), self._state, ToolCall("", None), scope, after=0)
-        return self._services.batches.proceed(attempt)
+        with scope.deferring_interrupts():
+            return self._services.batches.proceed(attempt)

@@ -1,6 +1,9 @@
 """Ties a call, which runs in a thread, to whoever waits for it and may cancel it."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` spends 10 µs a call on its enums
+import _thread
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
@@ -9,6 +12,14 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
+
+# The signals whose handlers commonly raise: Ctrl-C, shutdown, and time limits such as Celery's.
+_INTERRUPTS = [
+    getattr(_signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM", "SIGUSR1")
+    if hasattr(_signal, name)
+]
+_INSIST_SECONDS = 3  # an interrupt that comes this long after the first is raised at once
 
 
 class Scope:
@@ -19,6 +30,8 @@ class Scope:
         self.cancelled = False
         self._stops: list[Callable[[], object]] = []
         self._lock = threading.Lock()
+        self._defers = False
+        self._interrupt: tuple[BaseException, float] | None = None
 
     def cancel(self) -> None:
         with self._lock:
@@ -37,6 +50,56 @@ class Scope:
         finally:
             with self._lock:
                 self._stops.remove(stop)
+
+    @contextmanager
+    def deferring_interrupts(self) -> Iterator[None]:
+        """Hold back what a signal handler raises, cancel the scope, and raise it at the end.
+
+        A KeyboardInterrupt can otherwise strike between any two steps, and leave a lock held.
+        """
+        if threading.current_thread() is not threading.main_thread():
+            yield  # handlers run in the main thread alone
+            return
+        handlers = {n: handler for n in _INTERRUPTS if callable(handler := _signal.getsignal(n))}
+
+        def handle(number: int, frame: object) -> None:
+            try:
+                handlers[number](number, frame)
+            except BaseException as error:
+                first = self._interrupt or (error, time.monotonic())
+                if not self._defers or time.monotonic() - first[1] > _INSIST_SECONDS:
+                    raise
+                self._interrupt, self.cancelled = first, True
+                _thread.start_new_thread(self.cancel, ())  # this thread may be holding any lock
+
+        try:
+            for number in handlers:
+                _signal.signal(number, handle)
+            self._defers = True
+            yield
+        finally:
+            try:
+                for number, handler in handlers.items():
+                    if _signal.getsignal(number) is handle:
+                        _signal.signal(number, handler)
+            finally:
+                self._defers = False
+            if self._interrupt:
+                raise self._interrupt[0]
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """For the application's own code, such as a prompt, which cancelling would not stop."""
+        if not self._defers or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        try:
+            self._defers = False
+            if self._interrupt:
+                raise self._interrupt[0]
+            yield
+        finally:
+            self._defers = True
 
     def wait_for(self, awaitable: Awaitable[T], timeout: float | None = None) -> T:
         """Await on the caller's loop, to which its live objects belong, or else on a new one.

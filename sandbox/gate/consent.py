@@ -93,7 +93,8 @@ class Consent:
             request = self.approvals.get(call_id)
             if request.status != "pending":
                 return
-            answer = self._answer(request, scope)
+            with scope.interruptible():
+                answer = self._answer(request, scope)
             try:
                 self.approvals.answer(call_id, answer)
             except ApprovalError as error:
