@@ -20,7 +20,7 @@ from fastapi import FastAPI, Request, Response
 
 from sandbox import Executor
 from sandbox.store.tokens import Role, Tokens
-from sandbox.web.listening import Server, bind
+from sandbox.web.listening import HttpServer, bind
 
 POLICY = "version: 1\nbudget: {calls: 1000000}\ntools: {calculator: allow}"
 CALL = {"id": "c", "function": {"name": "calculator", "arguments": '{"expression": "6 * 7"}'}}
@@ -37,7 +37,7 @@ def serve_bare():
 
     with bind("127.0.0.1", 0) as listener:
         print(f"Serving on :{listener.getsockname()[1]}", file=sys.stderr, flush=True)
-        Server(app, threading.Event()).run_on(listener)
+        HttpServer(app, threading.Event()).run_on(listener)
 
 
 def connect(stack, token, *arguments):

@@ -2,10 +2,9 @@
 
 import sys
 from contextlib import ExitStack
-from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -32,11 +31,6 @@ tokens_app = typer.Typer(
 )
 
 
-class RoleChoice(StrEnum):
-    CALLER = "caller"
-    APPROVER = "approver"
-
-
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8700,
@@ -56,13 +50,14 @@ def serve(
     isolation: IsolationOption = None,
 ) -> None:
     """Serve the HTTP API and the web console."""
-    _need_extra()
+    if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
+        raise SandboxError(extras.advice("`sandbox serve`", "server"))
     import ipaddress
     import threading
 
     from sandbox.executor import Executor
     from sandbox.web.app import create_app
-    from sandbox.web.listening import Server, bind
+    from sandbox.web.listening import HttpServer, bind
 
     if tls_key and not tls_cert:
         raise typer.BadParameter("needs --tls-cert", param_hint="--tls-key")
@@ -83,7 +78,7 @@ def serve(
             most_calls=max_requests,
             stopping=stopping,
         )
-        server = Server(app, stopping, tls_cert, tls_key)
+        server = HttpServer(app, stopping, tls_cert, tls_key)
         address, port = listener.getsockname()[:2]
         if not tls_cert and not ipaddress.ip_address(address).is_loopback:
             note("warning: tokens will cross the network unencrypted. Use --tls-cert, or a proxy.")
@@ -96,7 +91,10 @@ def serve(
 @tokens_app.command()
 def create(
     name: Annotated[str, typer.Argument(help="The log names an approver by it.")],
-    role: Annotated[RoleChoice, typer.Option(help="A caller cannot approve, nor the reverse.")],
+    role: Annotated[
+        Literal["caller", "approver"],
+        typer.Option(help="A caller cannot approve, nor the reverse."),
+    ],
     context: Annotated[
         str | None,
         typer.Option(help='Limit it to runs with this context, such as \'{"tenant": "acme"}\'.'),
@@ -141,11 +139,6 @@ def revoke(
     with opened(store) as shared:
         for token in Tokens(shared).revoke(name):
             say(f"Revoked {token.id}: {token.name}, {token.role}")
-
-
-def _need_extra() -> None:
-    if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
-        raise SandboxError(extras.advice("`sandbox serve`", "server"))
 
 
 def _first_tokens(store: "Store") -> None:

@@ -16,9 +16,8 @@ from sandbox.executor import Executor
 from sandbox.store import Store
 from sandbox.store.tokens import Tokens
 from sandbox.tools.arguments import field_name
-from sandbox.web import api
+from sandbox.web import approvers, callers
 from sandbox.web.console import health, history, inbox, session
-from sandbox.web.desk import Desk
 from sandbox.web.guard import Guard, is_api
 from sandbox.web.problems import Problem, as_problem, json_response
 
@@ -45,22 +44,14 @@ def create_app(
             (Problem, HTTPException, RequestValidationError, SandboxError), _refuse
         ),
     )
-    tokens = Tokens(store)
-
-    def desk(request: Request) -> Desk:
-        return Desk(request.scope["token"], store, executor)
-
+    app.state.store, app.state.executor = store, executor
+    app.state.tokens, app.state.verifier = Tokens(store), health.Verifier(location)
     if executor is not None:
         # Half of the places at most, so that waiting never stops the calls that need no approval.
-        app.include_router(api.caller_routes(executor, max(1, most_calls // 2), stopping))
-    app.include_router(api.approver_routes(desk))
-    for pages in (
-        session.routes(tokens),
-        inbox.routes(desk),
-        history.routes(desk),
-        health.routes(desk, location),
-    ):
-        app.include_router(pages, include_in_schema=False)
+        app.include_router(callers.routes(executor, max(1, most_calls // 2), stopping))
+    app.include_router(approvers.router)
+    for pages in (session, inbox, history, health):
+        app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "console" / "static"))
 
     @app.get("/healthz", include_in_schema=False)
@@ -70,7 +61,7 @@ def create_app(
     document = app.openapi()  # made once, and kept
     document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"token": []}]
-    return Guard(app, tokens, hosts, most_calls, _response)
+    return Guard(app, app.state.tokens, hosts, most_calls, _response)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -90,6 +81,6 @@ def _invalid(error: RequestValidationError) -> Problem:
 
 
 def _response(request: Request, problem: Problem) -> Response:
-    # A stranger's Host gets no page.
+    # A request for a host name that is not ours gets no page.
     plain = is_api(request) or problem.status == 421
     return problem.response() if plain else session.refusal(request, problem)

@@ -1,10 +1,10 @@
 """What the API takes and gives. The OpenAPI document is made from these."""
 
-from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from sandbox.approvals import ApprovalRequest
 from sandbox.models import JsonObject, Result
 
 MAX_BATCH = 128
@@ -28,7 +28,7 @@ class NewText(_Sent):
     text: str
 
 
-class Batch(_Sent):
+class ToolCalls(_Sent):
     tool_calls: list[Any] | None = Field(
         max_length=MAX_BATCH,
         description="A chat message's `tool_calls`, or a response's `output`, unchanged.",
@@ -53,7 +53,7 @@ class Tools(BaseModel):
     tools: list[JsonObject]
 
 
-class RunState(BaseModel):
+class RunInfo(BaseModel):
     id: str
     context: JsonObject
     pending: list[Result]
@@ -65,26 +65,15 @@ class Replies(BaseModel):
     pending: bool = Field(description="A call waits. Repeat the request, with its key, to go on.")
 
 
-class ApprovalRequest(BaseModel):
-    id: str
-    run_id: str
-    tool: str
-    arguments: JsonObject
-    why: list[str]
-    reach: list[str]
-    diff: str | None
-    context: JsonObject
-    created: datetime
-    expires: datetime
-    status: Literal["pending", "approved", "rejected"]
-    scope: str | None
-    definition: str
-    sensitive: list[str]
-
-
 class Inbox(BaseModel):
     requests: list[ApprovalRequest] = Field(description="Oldest first.")
 
 
 class Error(BaseModel):
     error: str
+
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Error, "description": "Refused. `error` says why."},
+    503: {"model": Error, "description": "Busy, or the store is down. Repeat the request."},
+}

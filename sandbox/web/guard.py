@@ -13,13 +13,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from sandbox.errors import StoreError
 from sandbox.store.tokens import Role, Token, Tokens
 from sandbox.text import size
-from sandbox.web.problems import Problem, as_problem
-from sandbox.web.slots import Slots
+from sandbox.web.problems import Problem, RequestLimit, as_problem
 
 MAX_BODY = 4_000_000  # bytes
 MAX_ANONYMOUS_BODY = 4_000
 BODY_TIMEOUT = 30.0  # seconds
-MOST_OTHERS = 64  # requests under way of approvers, and again of nobody
+MOST_OTHERS = 64  # requests under way from approvers, and as many again without a token
 
 _CSP = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
@@ -49,10 +48,10 @@ class Guard:
         self._hosts = frozenset({"localhost", *(host.lower() for host in hosts)})
         self._refuse = refuse
         # Apart, so that busy agents never lock out the people who could stop them.
-        self._slots = {
-            Role.CALLER: Slots(most_calls, "requests from callers"),
-            Role.APPROVER: Slots(MOST_OTHERS, "requests from approvers"),
-            None: Slots(MOST_OTHERS, "requests without a token"),
+        self._limits = {
+            Role.CALLER: RequestLimit(most_calls, "requests from callers"),
+            Role.APPROVER: RequestLimit(MOST_OTHERS, "requests from approvers"),
+            None: RequestLimit(MOST_OTHERS, "requests without a token"),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -70,7 +69,7 @@ class Guard:
             _check_origin(request)
             public = static or scope["path"] in ("/login", "/healthz")
             scope["token"] = token = None if public else await self._identify(request)
-            with self._slots[token.role if token else None]:
+            with self._limits[token.role if token else None]:
                 body = await _read(request, MAX_BODY if token else MAX_ANONYMOUS_BODY)
                 await self._app(scope, _replay(body, receive), send_with_headers)
         except (Problem, StoreError) as error:
@@ -84,7 +83,7 @@ class Guard:
             raise Problem(421, f"This server is not {host[:100]!r}. If it is, add --allow-host.")
 
     async def _identify(self, request: Request) -> Token:
-        """The API takes no cookie, and the console nothing else."""
+        """The API takes only a bearer token, and the console only a session's cookie."""
         if is_api(request):
             scheme, _, secret = request.headers.get("authorization", "").partition(" ")
             secret = secret.strip() if scheme.lower() == "bearer" else ""
@@ -111,7 +110,7 @@ def cookie_name(request: Request) -> str:
 
 @lru_cache(maxsize=64)
 def _is_ours(host: str, names: frozenset[str]) -> bool:
-    """An address is always ours: only a name can be pointed here by someone else's page."""
+    """An IP address is always accepted, since DNS rebinding needs a name."""
     try:
         parts = urlsplit(f"//{host}")
         if parts.netloc != host or "@" in host or parts.port == 0:

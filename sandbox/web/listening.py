@@ -29,7 +29,7 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-class Server(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     def __init__(
         self,
         app: ASGIApp,

@@ -23,6 +23,27 @@ class Problem(Exception):
         return response
 
 
+class RequestLimit:
+    """Bounds the requests under way, and refuses the rest. For the event loop's thread only."""
+
+    def __init__(self, most: int, what: str) -> None:
+        self._most = most
+        self._what = what
+        self._taken = 0
+
+    def __enter__(self) -> None:
+        if self._taken >= self._most:
+            raise Problem(
+                503,
+                f"The server is at its limit of {self._most} {self._what}."
+                " Repeat this request in a moment.",
+            )
+        self._taken += 1
+
+    def __exit__(self, *exception: object) -> None:
+        self._taken -= 1
+
+
 def as_problem(error: Exception) -> Problem:
     if isinstance(error, StoreError):  # its message says where the store is
         log.error("%s", error)

@@ -1,4 +1,4 @@
-"""The runs that this process has at hand. The store has them all, so any can be dropped."""
+"""A cache of the runs that callers have used. The store has them all, so any can be dropped."""
 
 import asyncio
 from collections import OrderedDict

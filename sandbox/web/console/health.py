@@ -1,8 +1,7 @@
-"""The pages on the whole: charts of recent calls, and whether the log verifies."""
+"""The overview pages: charts of recent calls, and whether the log verifies."""
 
 import logging
 import threading
-from collections.abc import Callable
 from itertools import islice
 from typing import Annotated
 
@@ -11,10 +10,9 @@ from fastapi import APIRouter, Query, Request, Response
 from sandbox.audit import AuditLog
 from sandbox.errors import SandboxError
 from sandbox.store import open_store
+from sandbox.web.access import Access
 from sandbox.web.console.charts import chart
-from sandbox.web.console.rendering import page
-from sandbox.web.console.session import see
-from sandbox.web.desk import Desk
+from sandbox.web.console.rendering import page, see
 from sandbox.web.problems import Problem
 
 WINDOWS = (250, 1_000, 5_000)  # how many of the latest calls a chart covers
@@ -52,30 +50,28 @@ class Verifier:
         self.progress = done / max(total, 1)
 
 
-def routes(desk_for: Callable[[Request], Desk], location: str | None) -> APIRouter:
-    router = APIRouter()
-    verifier = Verifier(location)
+router = APIRouter()
 
-    @router.get("/activity")
-    def activity(
-        request: Request, calls: Annotated[int, Query(ge=1, le=WINDOWS[-1])] = WINDOWS[0]
-    ) -> Response:
-        desk = desk_for(request)
-        drawn = chart(islice(desk.log.newest(page=min(calls, WINDOWS[0])), calls))
-        return page(desk, "activity.html", chart=drawn, window=calls, windows=WINDOWS)
 
-    @router.get("/integrity")
-    def integrity(request: Request) -> Response:
-        desk = desk_for(request)
-        progress = verifier.progress  # first: once it is None, the report has been written
-        state = desk.log.verification()
-        return page(desk, "integrity.html", state=state, progress=progress, failed=verifier.failed)
+@router.get("/activity")
+def activity(
+    access: Access, calls: Annotated[int, Query(ge=1, le=WINDOWS[-1])] = WINDOWS[0]
+) -> Response:
+    drawn = chart(islice(access.log.newest(page=min(calls, WINDOWS[0])), calls))
+    return page(access, "activity.html", chart=drawn, window=calls, windows=WINDOWS)
 
-    @router.post("/integrity")
-    def verify(request: Request) -> Response:
-        if desk_for(request).token.context:
-            raise Problem(403, "Only an approver who sees every run can verify the whole log.")
-        verifier.start()
-        return see("/integrity")
 
-    return router
+@router.get("/integrity")
+def integrity(access: Access, request: Request) -> Response:
+    verifier: Verifier = request.app.state.verifier
+    progress = verifier.progress  # Read first: once it is None, the report has been written.
+    state = access.log.verification()
+    return page(access, "integrity.html", state=state, progress=progress, failed=verifier.failed)
+
+
+@router.post("/integrity")
+def verify(access: Access, request: Request) -> Response:
+    if access.token.context:
+        raise Problem(403, "Only an approver who sees every run can verify the whole log.")
+    request.app.state.verifier.start()
+    return see("/integrity")

@@ -5,16 +5,17 @@ import re
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
-from urllib.parse import parse_qsl
+from typing import Annotated
+from urllib.parse import parse_qsl, urlencode
 
+from fastapi import Depends, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
 
 from sandbox.models import Json
 from sandbox.text import one_line, size, visible
-from sandbox.web.desk import Desk
+from sandbox.web.access import Access
 from sandbox.web.problems import Problem
 
 MAX_FIELDS = 1_000
@@ -28,15 +29,15 @@ def render(template: str, status: int = 200, **values: object) -> Response:
     return HTMLResponse(_templates.get_template(template).render(values), status)
 
 
-def page(desk: Desk, template: str, status: int = 200, **values: object) -> Response:
+def page(access: Access, template: str, status: int = 200, **values: object) -> Response:
     """A page for someone who has signed in."""
-    state = desk.log.verification()
+    state = access.log.verification()
     broken = bool(state.problem or (state.last and not state.last.ok))
-    waiting = desk.approvals.count()
-    return render(template, status, desk=desk, waiting=waiting, broken=broken, **values)
+    waiting = access.approvals.count()
+    return render(template, status, access=access, waiting=waiting, broken=broken, **values)
 
 
-async def read_form(request: Request) -> dict[str, str]:
+async def _read_form(request: Request) -> dict[str, str]:
     try:
         text = (await request.body()).decode()
         fields = parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_FIELDS)
@@ -44,6 +45,13 @@ async def read_form(request: Request) -> dict[str, str]:
         raise Problem(400, "The form cannot be read.") from None
     # A browser sends every line break as CR LF.
     return {name: value.replace("\r\n", "\n") for name, value in fields}
+
+
+Form = Annotated[dict[str, str], Depends(_read_form)]
+
+
+def see(path: str, **query: str) -> Response:
+    return RedirectResponse(f"{path}?{urlencode(query)}" if query else path, 303)
 
 
 def as_json(value: Json, indent: int | None = None) -> str:

@@ -1,31 +1,23 @@
-"""The HTTP API. Handlers send finished JSON: `response_model` only documents it."""
+"""The HTTP API for callers. Handlers send finished JSON: `response_model` only documents it."""
 
 import asyncio
 import threading
 import time
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Header, Request, Response
 
-from sandbox.approvals import Answer
 from sandbox.errors import RunError
 from sandbox.executor import Executor
 from sandbox.models import JsonObject, Result, Status
 from sandbox.store.tokens import Role, Token
 from sandbox.tools.wire import read_tool_calls, responses_schemas, tool_message
 from sandbox.web import bodies
-from sandbox.web.desk import Desk
-from sandbox.web.problems import Problem, json_response
+from sandbox.web.problems import Problem, RequestLimit, json_response
 from sandbox.web.runs import OpenRuns
-from sandbox.web.slots import Slots
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 1.0  # seconds between looks at a run that waits for approval
 
-_ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": bodies.Error, "description": "Refused. `error` says why."},
-    503: {"model": bodies.Error, "description": "Busy, or the store is down. Repeat the request."},
-}
 _KEY = "New for each turn of the model, and the same when you repeat a request."
 
 Key = Annotated[
@@ -33,13 +25,13 @@ Key = Annotated[
 ]
 
 
-def caller_routes(executor: Executor, most_waiting: int, stopping: threading.Event) -> APIRouter:
-    router = APIRouter(prefix="/v1", tags=["callers"], responses=_ERRORS)
+def routes(executor: Executor, most_waiting: int, stopping: threading.Event) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["callers"], responses=bodies.ERRORS)
     runs = OpenRuns(executor)
-    waiting = Slots(most_waiting, "requests that wait for approval")
+    waiting = RequestLimit(most_waiting, "requests that wait for approval")
 
     @router.post("/runs/{run_id}/tool-calls", response_model=bodies.Replies)
-    async def execute(request: Request, run_id: str, batch: bodies.Batch, key: Key) -> Response:
+    async def execute(request: Request, run_id: str, batch: bodies.ToolCalls, key: Key) -> Response:
         """Put a model's tool calls through the gate. The same key never runs a tool twice."""
         run = await runs.get(_caller(request), run_id)
         sent = read_tool_calls(batch.tool_calls)
@@ -69,13 +61,13 @@ def caller_routes(executor: Executor, most_waiting: int, stopping: threading.Eve
         schemas = executor.schemas()
         return json_response({"tools": schemas if api == "chat" else responses_schemas(schemas)})
 
-    @router.post("/runs", response_model=bodies.RunState, status_code=201)
+    @router.post("/runs", response_model=bodies.RunInfo, status_code=201)
     async def start_run(request: Request, new: bodies.NewRun) -> Response:
         """Begin a conversation."""
         run = await runs.start(_caller(request), new.prompt, new.context)
         return json_response({"id": run.id, "context": run.context, "pending": []}, 201)
 
-    @router.get("/runs/{run_id}", response_model=bodies.RunState)
+    @router.get("/runs/{run_id}", response_model=bodies.RunInfo)
     async def get_run(request: Request, run_id: str) -> Response:
         """A run's context, and its calls that wait."""
         run = await runs.get(_caller(request), run_id)
@@ -97,31 +89,6 @@ def caller_routes(executor: Executor, most_waiting: int, stopping: threading.Eve
             return json_response(_as_json(await run.aproceed(call_id)))
         except RunError as error:
             raise Problem(404, str(error)) from None
-
-    return router
-
-
-def approver_routes(desk: Callable[[Request], Desk]) -> APIRouter:
-    router = APIRouter(prefix="/v1/approvals", tags=["approvers"], responses=_ERRORS)
-
-    @router.get("", response_model=bodies.Inbox)
-    def list_requests(
-        request: Request, run: str | None = None, limit: Annotated[int, Query(ge=1, le=500)] = 100
-    ) -> Response:
-        """The calls that wait for an answer."""
-        found = desk(request).approvals.list(run, limit=limit)
-        return json_response({"requests": [each.as_json() for each in found]})
-
-    @router.get("/{call_id}", response_model=bodies.ApprovalRequest)
-    def get_request(request: Request, call_id: str) -> Response:
-        """One request, until its run has acted on the answer."""
-        return json_response(desk(request).request(call_id).as_json())
-
-    @router.post("/{call_id}", response_model=bodies.ApprovalRequest)
-    def answer_request(request: Request, call_id: str, new: bodies.NewAnswer) -> Response:
-        """Answer in the token's name. The first answer counts, and a later one gets 409."""
-        answer = Answer(new.action, new.reason, new.arguments, new.for_run)
-        return json_response(desk(request).answer(call_id, answer).as_json())
 
     return router
 

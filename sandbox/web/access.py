@@ -1,6 +1,9 @@
 """All that one approver can see and do, for the API and the console alike."""
 
 from dataclasses import replace
+from typing import Annotated
+
+from fastapi import Depends, Request
 
 from sandbox.approvals import Answer, ApprovalRequest, Approvals
 from sandbox.audit import AuditLog, CallView
@@ -12,8 +15,11 @@ from sandbox.tools.arguments import parse
 from sandbox.web.problems import Problem
 
 
-class Desk:
-    def __init__(self, token: Token, store: Store, executor: Executor | None) -> None:
+class ApproverAccess:
+    def __init__(self, request: Request) -> None:
+        token: Token = request.scope["token"]
+        store: Store = request.app.state.store
+        executor: Executor | None = request.app.state.executor
         if token.role is not Role.APPROVER:
             raise Problem(403, "A caller's token can neither see nor answer requests.")
         self.token = token
@@ -56,3 +62,6 @@ class Desk:
         offer = self._offers.get(request.tool)
         if offer is not None and offer.digest == request.definition:
             offer.validate(parse(arguments))
+
+
+Access = Annotated[ApproverAccess, Depends()]

@@ -1,0 +1,34 @@
+"""The HTTP API for approvers. Handlers send finished JSON: `response_model` only documents it."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from sandbox.approvals import Answer, ApprovalRequest
+from sandbox.web import bodies
+from sandbox.web.access import Access
+from sandbox.web.problems import json_response
+
+router = APIRouter(prefix="/v1/approvals", tags=["approvers"], responses=bodies.ERRORS)
+
+
+@router.get("", response_model=bodies.Inbox)
+def list_requests(
+    access: Access, run: str | None = None, limit: Annotated[int, Query(ge=1, le=500)] = 100
+) -> Response:
+    """The calls that wait for an answer."""
+    found = access.approvals.list(run, limit=limit)
+    return json_response({"requests": [each.as_json() for each in found]})
+
+
+@router.get("/{call_id}", response_model=ApprovalRequest)
+def get_request(access: Access, call_id: str) -> Response:
+    """One request, until its run has acted on the answer."""
+    return json_response(access.request(call_id).as_json())
+
+
+@router.post("/{call_id}", response_model=ApprovalRequest)
+def answer_request(access: Access, call_id: str, new: bodies.NewAnswer) -> Response:
+    """Answer in the token's name. The first answer counts, and a later one gets 409."""
+    answer = Answer(new.action, new.reason, new.arguments, new.for_run)
+    return json_response(access.answer(call_id, answer).as_json())
