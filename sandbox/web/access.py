@@ -46,10 +46,12 @@ class ApproverAccess:
 
     def answer(self, call_id: str, answer: Answer) -> ApprovalRequest:
         request = self.request(call_id)
+        if request.void and answer.action != "reject":
+            raise Problem(409, f"This request is out of date. {request.void}")
         try:
             if answer.action == "edit":
                 self._check_edit(request, answer.arguments)
-            return self.approvals.answer(call_id, replace(answer, by=self.token.name))
+            return self.approvals.answer(call_id, replace(answer, token=self.token))
         except (ApprovalError, InvalidArguments) as error:
             still_open = self.request(call_id).status == "pending"
             raise Problem(422 if still_open else 409, str(error)) from None

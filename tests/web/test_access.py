@@ -125,6 +125,19 @@ def test_tokens_are_made_listed_and_revoked_while_the_server_runs(server, cli):
     assert cli("audit", "verify", *store).returncode == 0
 
 
+def test_a_revoked_approver_approves_nothing_more(server):
+    run, token = server.start(), server.shop.token("leaver", "approver")
+    unused = server.call(run, "pay", amount=500)
+    server.page(f"/inbox/{unused['id']}", {"answer": "allow"}, token)
+    assert server.call(run, "pay", amount=600)["status"] == "ok"
+    with open_store(server.shop.store) as store:
+        Tokens(store).revoke("leaver")
+    assert server.call(run, "pay", amount=700)["status"] == "pending"
+    assert server.proceed(run, unused)["status"] != "ok"
+    assert server.shop.ledger() == ["600 'shop'"]
+    assert "Allowed by leaver" not in server.page(f"/runs/{run}").text
+
+
 def test_a_cookie_is_no_token_and_a_token_no_cookie(server):
     session = server.sign_in(server.shop.approver)
     assert server.page("/runs", session=session).status_code == 200

@@ -79,6 +79,24 @@ def test_a_request_arrives_live_and_one_key_approves_it(page, server):
     assert (server.shop.workspace / "note.txt").read_text() == "new\n"
 
 
+def test_a_diff_that_goes_stale_is_taken_away_and_cannot_be_approved(page, server):
+    run, file = server.start(), server.shop.workspace / "stale.txt"
+    file.write_text("old\n")
+    call = server.call(run, "write_file", path="stale.txt", content="new\n")
+    show(page, call)
+    expect(page.locator(".diff")).to_be_visible()
+    file.write_text("the owner's\n")
+    expect(page.locator("#void")).to_contain_text("Out of date")
+    expect(page.locator(".diff")).to_be_hidden()
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    assert server.answer(call).status_code == 409
+    assert server.page(f"/inbox/{call['id']}", {"answer": "edit"}).status_code == 409
+    page.keyboard.type("r\n")
+    answered(page, "Rejected")
+    assert server.proceed(run, call)["status"] == "rejected"
+    assert file.read_text() == "the owner's\n"
+
+
 def test_edit_keeps_a_typo_and_runs_the_correction(page, server):
     run = server.start()
     call = server.call(run, "pay", amount=500, to="\nfirst\nsecond")
@@ -181,7 +199,7 @@ def test_a_key_stays_with_its_request_when_the_inbox_changes(page, server):
 def test_a_late_answer_does_not_pass_to_the_next_request(page, server):
     run = server.start()
     first, second = (server.call(run, "pay", amount=n) for n in (501, 502))
-    page.route("**/pulse", lambda route: route.abort())
+    page.route("**/pulse?*", lambda route: route.abort())
     show(page, first)
     server.answer(first, "reject")
     expect(page.locator("#offline")).to_be_visible()

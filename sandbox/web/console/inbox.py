@@ -39,9 +39,12 @@ def answer(access: Access, call_id: str, form: Form) -> Response:
 
 
 @router.get("/pulse")
-def pulse(access: Access) -> Response:
-    """Changes whenever a page may have."""
-    return json_response([access.log.position(), access.approvals.count()])
+def pulse(access: Access, request: str = "") -> Response:
+    """Changes whenever a page may have. A request can go out of date with no new record."""
+    state: list[object] = [access.log.position(), access.approvals.count()]
+    with suppress(Problem):
+        state.append(request and access.request(request).void)
+    return json_response(state)
 
 
 def _answer(access: Access, call_id: str, form: Mapping[str, str]) -> Answer:

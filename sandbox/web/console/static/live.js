@@ -34,7 +34,7 @@ function swap(part, fresh) {
 }
 
 async function refresh() {
-  const pulse = await (await get("/pulse")).text();
+  const pulse = await (await get(`/pulse?request=${byId("request")?.dataset.id ?? ""}`)).text();
   if (pulse === seen && !document.querySelector("[data-busy]")) return;
   const response = await get(location.href);
   if (byId("idle") && response.redirected) return location.replace(response.url);
