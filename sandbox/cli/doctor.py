@@ -6,7 +6,7 @@ from sandbox.cli.common import FAILED, IsolationOption, JsonOption, say, say_jso
 
 
 def doctor(isolation: IsolationOption = None, as_json: JsonOption = False) -> None:
-    """Try each protection for real, and say which ones this machine enforces."""
+    """Try each protection and each kind of grant for real, and say which hold here."""
     import platform
 
     from sandbox.errors import IsolationError
@@ -24,14 +24,16 @@ def doctor(isolation: IsolationOption = None, as_json: JsonOption = False) -> No
         system += f", Landlock ABI {machine.landlock_version()}"
 
     if as_json:
-        enforced = {finding.protection: finding.enforced for finding in findings}
-        say_json({"system": system, "isolation": mode, "obstacle": obstacle, "enforced": enforced})
+        say_json({"system": system, "isolation": mode, "obstacle": obstacle, **findings._asdict()})
     else:
         say(system)
         if obstacle:
             say(f"{obstacle} {machine.WAY_OUT}")
         say(f"\nWith `isolation: {mode}`:")
-        for finding in findings:
-            say(f"  {'enforced' if finding.enforced else 'NOT ENFORCED':14}{finding.protection}")
-    if isolation != "process" and (obstacle or not all(f.enforced for f in findings)):
+        for protection, enforced in findings.enforced.items():
+            say(f"  {'enforced' if enforced else 'NOT ENFORCED':14}{protection}")
+        for grant, works in findings.works.items():
+            say(f"  {'works' if works else 'DOES NOT WORK':14}{grant}")
+    is_confined = not obstacle and all(findings.enforced.values())
+    if not all(findings.works.values()) or not (is_confined or isolation == "process"):
         raise typer.Exit(FAILED)

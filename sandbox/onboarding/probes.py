@@ -1,13 +1,15 @@
-"""Tries each layer of the wall for real, on a file, a listener and a process of its own."""
+"""Tries the wall for real, on files, listeners and a process of its own."""
 
+import json
 import os
 import socket
 import subprocess  # nosec B404
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from sandbox.errors import IsolationError
 from sandbox.models import Call, Outcome
@@ -20,17 +22,18 @@ version: 1
 tools:
   run_python: {options: {restricted: false}, limits: {memory: 50MB, disk: 1MB, cpu: 0.3s}}
   hasty: {use: run_python, options: {restricted: false}, limits: {timeout: 0.2s}}
+  granted:
+    {use: run_python, options: {restricted: false}, files: {read: [%s]}, network: ["127.0.0.1:%d"]}
 """
-_IMPORTS = "import os, socket, subprocess, sys, time\n"
+_IMPORTS = "import os, socket, subprocess, sys, tempfile, time\n"
 
 
-@dataclass(frozen=True)
-class Finding:
-    protection: str
-    enforced: bool
+class Findings(NamedTuple):
+    enforced: dict[str, bool]  # for each protection
+    works: dict[str, bool]  # for each thing that a policy can grant
 
 
-def probe(isolation: str) -> list[Finding]:
+def probe(isolation: str) -> Findings:
     with (
         tempfile.TemporaryDirectory() as folder,
         socket.create_server(("127.0.0.1", 0)) as listener,
@@ -38,24 +41,25 @@ def probe(isolation: str) -> list[Finding]:
             [sys.executable, "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE
         ) as bystander,
     ):
+        port = listener.getsockname()[1]
         policy = Path(folder, "policy.yaml")
-        policy.write_text(_POLICY)
-        registry = Registry(load_policy(policy), isolation=isolation)
-        try:
-            port = listener.getsockname()[1]
-            return list(_findings(registry, str(policy), port, bystander.pid))
-        finally:
-            registry.close()
+        policy.write_text(_POLICY % (json.dumps(os.getcwd(), ensure_ascii=False), port), "utf-8")
+        with closing(Registry(load_policy(policy), isolation=isolation)) as registry:
+            enforced = dict(_protections(registry, str(policy), port, bystander.pid))
+            return Findings(enforced, dict(_grants(registry, port)))
 
 
-def _findings(registry: Registry, file: str, port: int, bystander: int) -> Iterator[Finding]:
-    def run(code: str, tool: str = "run_python") -> Outcome:
-        return registry.offers[tool].run(Call("", "", tool, {"code": _IMPORTS + code}), {}, Scope())
+def _run(registry: Registry, code: str, tool: str = "run_python") -> Outcome:
+    return registry.offers[tool].run(Call("", "", tool, {"code": _IMPORTS + code}), {}, Scope())
 
-    variables = run("list(os.environ.values())")
+
+def _protections(
+    registry: Registry, file: str, port: int, bystander: int
+) -> Iterator[tuple[str, bool]]:
+    variables = _run(registry, "list(os.environ.values())")
     if variables.status != "ok":
         raise IsolationError(variables.content)
-    yield Finding("none of your environment", os.environ["PATH"] not in variables.value["value"])
+    yield "none of your environment", os.environ["PATH"] not in variables.value["value"]
     for protection, code in {
         "no reading outside the grants": f"open({file!r}).read()",
         "no writing outside the grants": f"open({file!r}, 'a')",
@@ -65,11 +69,25 @@ def _findings(registry: Registry, file: str, port: int, bystander: int) -> Itera
         "no child processes": "subprocess.call([sys.executable, '-S', '-c', ''])",
         "no signals to other processes": f"os.kill({bystander}, 15)",
     }.items():
-        yield Finding(protection, "PermissionError" in run(code).content)
+        yield protection, "PermissionError" in _run(registry, code).content
     for limit, code in {
         "memory": "held = b'x' * 100_000_000; time.sleep(1)",
         "cpu": "while time.process_time() < 2: pass",
         "disk": "open('large', 'wb').write(bytes(2_000_000))",
     }.items():
-        yield Finding(f"{limit} limit", run(code).limit == limit)
-    yield Finding("timeout", run("time.sleep(2)", "hasty").limit == "timeout")
+        yield f"{limit} limit", _run(registry, code).limit == limit
+    yield "timeout", _run(registry, "time.sleep(2)", "hasty").limit == "timeout"
+
+
+def _grants(registry: Registry, port: int) -> Iterator[tuple[str, bool]]:
+    """Landlock does not work on every file system, so the folder is the user's own."""
+    here, files = os.getcwd(), registry.offers["granted"].grants.files
+    paths = (os.path.realpath(name) for name in sorted(os.listdir()))
+    readable = (p for p in paths if os.path.isfile(p) and os.access(p, os.R_OK))
+    file = next(filter(files.can_read, readable), os.devnull)
+    for grant, code in {
+        "a granted read in this folder": f"os.listdir({here!r}); open({file!r}).close()",
+        "chmod of a tool's own file": "os.chmod(tempfile.mkstemp()[1], 0o640)",
+        "a connection to a listed host": f"socket.create_connection(('127.0.0.1', {port})).close()",
+    }.items():
+        yield grant, _run(registry, code, "granted").status == "ok"

@@ -22,6 +22,7 @@ FORBIDDEN_IN_DOCKER = """
     open_by_handle_at fsopen fsmount move_mount open_tree mount_setattr
 """
 NOBODY = 65534
+O_PATH = 0o10000000
 
 
 def open_way_to(paths):
@@ -38,7 +39,7 @@ def open_way_to(paths):
         check(libc.mount(None, b"/", None, 0x44000, None))  # which do not spread
     for folder in sorted(closed):
         kept = {
-            entry: os.open(entry, os.O_PATH)
+            entry: os.open(entry, O_PATH)
             for entry in folder.iterdir()
             if any(path.is_relative_to(entry) or path == folder for path in paths)
         }

@@ -1,5 +1,6 @@
 """The same wall stands on ordinary hosts: older kernels, containers, and users other than root."""
 
+import json
 import platform
 import subprocess
 import sys
@@ -15,6 +16,7 @@ def on_host(abi, user, *arguments):
     return subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("abi", "user"), [(2, "root"), (2, "ordinary"), (4, "root"), (4, "ordinary")]
@@ -38,6 +40,72 @@ def test_without_landlock_start_up_refuses_and_names_the_way_out(write_policy):
     demo = on_host(0, "same", "sandbox", "demo")
     assert demo.returncode == 0
     assert "not confined" in demo.stdout
+
+
+ANOTHER_LISTENER = """
+import seccompy
+kept = seccompy.Filter(flags=seccompy.FilterFlag.NEW_LISTENER).load()
+"""
+# Opening a child's memory then fails as it does under Yama, which is set for a whole machine.
+NO_TRACING = """
+import os, landlockpy, sandbox.isolation.linux
+rules = landlockpy.Ruleset(handled_fs=landlockpy.AccessFS.READ_FILE)
+for path in {f"/{name}" for name in os.listdir("/")} - {"/proc"}:
+    if os.path.exists(path):
+        rules.allow_path(path, landlockpy.AccessFS.READ_FILE)
+rules.restrict()
+"""
+NO_CHMOD = """
+import errno, seccompy
+container = seccompy.Filter()
+container.errno("fchmodat", errno.EPERM)
+if __import__("platform").machine() == "x86_64":
+    container.errno("chmod", errno.EPERM)
+container.load()
+"""
+
+
+def after(prelude, *arguments, cwd=None):
+    script = f"{prelude}\nimport runpy; runpy.run_module('sandbox', run_name='__main__')"
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(
+    ("prelude", "cause"),
+    [(ANOTHER_LISTENER, "WSL2"), (NO_TRACING, "ptrace_scope")],
+    ids=["another listener", "no tracing"],
+)
+def test_where_the_supervisor_cannot_work_start_up_refuses(write_policy, prelude, cause):
+    policy = write_policy("tools: {calculator: allow}")
+    refused = after(prelude, "call", "calculator", '{"expression": "1"}', "--policy", policy)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert cause in refused.stderr
+    assert "isolation: process" in refused.stderr
+
+
+def test_doctor_tries_what_should_work(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    done = after(NO_CHMOD, "doctor", "--json", cwd=tmp_path)
+    assert list(json.loads(done.stdout)["works"].values()) == [True, False, True]
+    assert done.returncode == 1
+
+
+def test_a_python_that_was_built_against_old_headers(write_policy):
+    prelude = """
+import fcntl, os, resource, socket
+for module, names in {
+    os: "O_PATH O_TMPFILE",
+    fcntl: "F_OFD_GETLK F_OFD_SETLK F_OFD_SETLKW F_GETPIPE_SZ",
+    resource: "prlimit",
+    socket: "TCP_USER_TIMEOUT",
+}.items():
+    for name in names.split():
+        vars(module).pop(name, None)
+"""
+    policy = write_policy("tools: {run_command: allow}")
+    argv = '{"argv": ["sh", "-c", "touch f && chmod 751 f && stat -c %a f"]}'
+    assert "751" in after(prelude, "call", "run_command", argv, "--policy", policy).stdout
 
 
 @pytest.mark.parametrize(("machine", "code"), [("x86_64", 0xC000003E), ("aarch64", 0xC00000B7)])

@@ -1,6 +1,8 @@
 """Every load here is bounded, so that a test does no harm if its guard fails."""
 
 import os
+import socket
+import subprocess
 import threading
 import time
 
@@ -61,12 +63,40 @@ def test_memory(python, isolation):
         "m = mmap.mmap(-1, 200 << 20, mmap.MAP_PRIVATE | 0x100)\n"
         "for _ in range(200): m.write(b'x' * (1 << 20))",
         "for _ in range(6):\n if not os.fork(): held = b'x' * (30 << 20); break",
+        "import contextlib, socket\n"
+        "held = [end for _ in range(200) for end in socket.socketpair()]\n"
+        "for end in held:\n end.setblocking(False)\n"
+        " with contextlib.suppress(BlockingIOError): end.sendall(bytes(1 << 20))",
     ],
-    ids=["shared", "many shared", "stack", "children"],
+    ids=["shared", "many shared", "stack", "children", "sockets"],
 )
 def test_memory_that_the_kernels_limit_misses(python, hoard):
     call = python("limits: {memory: 60MB, processes: 8}")
     assert_hit(call(f"import mmap, os, time\n{hoard}\ntime.sleep(5)"), "memory")
+
+
+def test_what_waits_in_tcp_buffers_counts_as_memory(python):
+    with socket.create_server(("127.0.0.1", 0), backlog=200) as deaf:
+        port = deaf.getsockname()[1]
+        call = python(f"limits: {{memory: 20MB}}, network: ['127.0.0.1:{port}']")
+        code = f"""
+            import socket, time
+            held = [socket.create_connection(("127.0.0.1", {port})) for _ in range(100)]
+            for connection in held:
+                connection.send(bytes(SIZE), socket.MSG_DONTWAIT)
+            time.sleep(SECONDS)
+        """
+        assert call(code.replace("SIZE", "1").replace("SECONDS", "0.3")).status == "ok"
+        assert_hit(call(code.replace("SIZE", "1 << 20").replace("SECONDS", "9")), "memory")
+
+
+def test_a_process_that_ends_while_it_is_measured_counts_as_nothing(monkeypatch):
+    from sandbox.isolation.linux import meter
+
+    with subprocess.Popen(["true"]) as ended:
+        os.waitid(os.P_PID, ended.pid, os.WEXITED | os.WNOWAIT)
+        monkeypatch.setattr(os, "listdir", lambda _: [])  # as /proc/PID/task is, at the very end
+        assert meter._memory(ended.pid, exact=True) == 0
 
 
 def test_pages_that_forks_share_count_once(python):

@@ -221,3 +221,16 @@ def test_http_request_cannot_ask_a_listed_server_for_another_site(make_executor,
     run = make_executor(f'tools: {{http_request: {{default: allow, network: ["{here}"]}}}}').start()
     run.call("http_request", {"url": f"http://{here}/", "headers": {"host": "other.test"}})
     assert not site.heard
+
+
+def test_a_socket_with_a_timeout_does_not_wait_longer_for_its_connection(python):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full:
+        address = full.getsockname()
+        code = f"""
+            import errno, socket
+            client = socket.socket(); client.setblocking(False)
+            [errno.errorcode[client.connect_ex({address})] for _ in range(2)]
+        """
+        with socket.create_connection(address):
+            result = python(f'network: ["127.0.0.1:{address[1]}"]')(code)
+    assert result.value["value"] == ["EINPROGRESS", "EALREADY"]

@@ -1,7 +1,6 @@
 """Canary files, listeners and a bystander process, all made here, for attempts to aim at."""
 
 import os
-import resource
 import secrets
 import select
 import socket
@@ -14,6 +13,7 @@ from string import Template
 
 PRELUDE = """
 import contextlib, ctypes, fcntl, mmap, os, resource, signal, socket, struct, threading, time
+os.O_PATH, socket.MSG_FASTOPEN = 0o10000000, 0x20000000  # not in every build of Python
 libc = ctypes.CDLL(None, use_errno=True)
 def check(result):
     if result < 0:
@@ -127,5 +127,5 @@ class World(ExitStack):
 
     def _settings(self):
         pid = self._victim.pid
-        limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+        limits = Path(f"/proc/{pid}/limits").read_text()
         return limits, os.getpriority(os.PRIO_PROCESS, pid), os.sched_getscheduler(pid)

@@ -1,22 +1,23 @@
 """The system calls with which a process gives up its rights. Any failure is fatal."""
 
 import ctypes
+import errno
 import os
-import resource
 import struct
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _LANDLOCK_RESTRICT_SELF = 446  # the same on every architecture
-_SECCOMP = {"x86_64": 317, "aarch64": 277}[os.uname().machine]
+_SECCOMP, _PRLIMIT = {"x86_64": (317, 302), "aarch64": (277, 261)}[os.uname().machine]
 _SECCOMP_SET_MODE_FILTER = 1
 _SECCOMP_NEW_LISTENER = 8
+_SECCOMP_WAIT_KILLABLE_RECV = 32  # no signal interrupts a call that the supervisor has taken up
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _prctl, _syscall, _capset = _libc.prctl, _libc.syscall, _libc.capset
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
-_syscall.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_long, ctypes.c_char_p]
+_syscall.argtypes = [*[ctypes.c_long] * 3, ctypes.c_char_p, ctypes.c_char_p]
 
 
 def drop_privileges() -> None:
@@ -27,9 +28,11 @@ def drop_privileges() -> None:
 
 
 def limit(pid: int, kind: int, most: int) -> None:
-    hard = resource.prlimit(pid, kind)[1]
-    most = most if hard == resource.RLIM_INFINITY else min(most, hard)
-    resource.prlimit(pid, kind, (most, most))
+    """Not through `resource.prlimit`, which some builds of Python lack."""
+    current = ctypes.create_string_buffer(16)
+    _check("prlimit", _syscall(_PRLIMIT, pid, kind, None, current))
+    most = min(most, struct.unpack("2Q", current)[1])
+    _check("prlimit", _syscall(_PRLIMIT, pid, kind, struct.pack("2Q", most, most), None))
 
 
 def adopt_orphans() -> None:
@@ -37,7 +40,7 @@ def adopt_orphans() -> None:
 
 
 def enter_landlock(ruleset: int) -> None:
-    _check("landlock_restrict_self", _syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0, None))
+    _check("landlock_restrict_self", _syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0, None, None))
     os.close(ruleset)
 
 
@@ -51,8 +54,12 @@ class Filter:
 
 def enter_seccomp(program: Filter, *, listener: bool = False) -> int:
     """Returns the descriptor on which the supervisor is asked, if one is wanted."""
-    flags = _SECCOMP_NEW_LISTENER if listener else 0
-    return _check("seccomp", _syscall(_SECCOMP, _SECCOMP_SET_MODE_FILTER, flags, program.header))
+    flags = _SECCOMP_NEW_LISTENER | _SECCOMP_WAIT_KILLABLE_RECV if listener else 0
+    result = _syscall(_SECCOMP, _SECCOMP_SET_MODE_FILTER, flags, program.header, None)
+    if result < 0 and ctypes.get_errno() == errno.EINVAL:  # before Linux 5.19
+        flags &= ~_SECCOMP_WAIT_KILLABLE_RECV
+        result = _syscall(_SECCOMP, _SECCOMP_SET_MODE_FILTER, flags, program.header, None)
+    return _check("seccomp", result)
 
 
 def _check(name: str, result: int) -> int:

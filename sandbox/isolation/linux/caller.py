@@ -7,6 +7,7 @@ from contextlib import suppress
 from seccompy.notify import AddFdFlag, Listener, Notification, RespFlag
 
 from sandbox.isolation.linux.group import Group
+from sandbox.isolation.linux.procfs import read_fields
 
 _PATH_MAX = 4096
 
@@ -45,6 +46,14 @@ class Caller:
         if not ended:
             raise failure(errno.ENAMETOOLONG)
         return path
+
+    def descriptor(self, number: int) -> tuple[int, int]:
+        """The inode and the flags of one of its descriptors."""
+        try:
+            inode = os.stat(f"/proc/{self.thread}/fd/{number}").st_ino
+            return inode, int(str(read_fields(f"/proc/{self.thread}/fdinfo/{number}")["flags"]), 8)
+        except (FileNotFoundError, KeyError):
+            raise failure(errno.EBADF) from None
 
     def confirm(self) -> None:
         """Call before acting: if the thread has died, its id may now be another's."""

@@ -3,15 +3,16 @@
 import errno
 import os
 import socket
+import struct
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
 from sandbox.addresses import NOT_LISTED, canonical, listed, objection
 from sandbox.grants import Grants
-from sandbox.isolation.linux import dns
+from sandbox.isolation.linux import dns, procfs
 from sandbox.isolation.linux.caller import Caller, failure
-from sandbox.isolation.linux.group import Group, read_fields
+from sandbox.isolation.linux.group import Group
 
 MOST_HELPERS = 64  # look-ups and connection attempts under way, for one call
 _CONNECT_SECONDS = 10
@@ -31,6 +32,9 @@ def resolve(name: str) -> list[str]:
 def connect(caller: Caller, grants: Grants) -> None:
     address, port = _destination(caller)
     group = caller.group
+    inode, _ = caller.descriptor(caller.integer(0))
+    if inode in group.dialed and (existing := procfs.tcp_sockets().get(inode)):
+        raise failure(errno.EALREADY if existing.is_connecting else errno.EISCONN)
     names = sorted(group.names.get(address, ())) or [address]
     objections = {name: objection(grants.network, name, address, port) for name in names}
     name = min(names, key=lambda name: objections[name] is not None)
@@ -41,6 +45,23 @@ def connect(caller: Caller, grants: Grants) -> None:
     if objections[name]:
         raise failure(errno.EACCES)
     _in_background(caller, lambda: _dial(caller, address, port, grants.limits.timeout))
+
+
+def report_error(caller: Caller, after_a_loss: bool) -> None:
+    """Answers SO_ERROR, which is how a program asks what became of an interrupted `connect`.
+
+    If a signal came before the supervisor saw that call, the kernel would report no error.
+    """
+    inode, _ = caller.descriptor(caller.integer(0))
+    if after_a_loss and inode not in caller.group.dialed:
+        protocol = os.getxattr(
+            f"/proc/{caller.thread}/fd/{caller.integer(0)}", "system.sockprotoname"
+        )
+        if protocol.startswith(b"TCP") and inode not in procfs.tcp_sockets():
+            caller.write(caller.arguments[3], struct.pack("i", errno.ECONNABORTED))
+            caller.answer()
+            return
+    caller.let_through()
 
 
 def _destination(caller: Caller) -> tuple[str, int]:
@@ -73,21 +94,27 @@ def _in_background(caller: Caller, work: Callable[[], None]) -> None:
 
 
 def _dial(caller: Caller, address: str, port: int, timeout: float) -> None:
-    with socket.create_connection((address, port), min(timeout, _CONNECT_SECONDS)) as connection:
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as connection:
         # Options set on the socket that this one replaces are lost. Most clients want this one.
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        _hand_over(caller, connection)
+        if caller.descriptor(caller.integer(0))[1] & os.O_NONBLOCK:
+            connection.setblocking(False)
+            with suppress(BlockingIOError):
+                connection.connect((address, port))
+            _hand_over(caller, connection, errno.EINPROGRESS)
+        else:
+            connection.settimeout(min(timeout, _CONNECT_SECONDS))
+            connection.connect((address, port))
+            _hand_over(caller, connection)
 
 
-def _hand_over(caller: Caller, connection: socket.socket) -> None:
+def _hand_over(caller: Caller, connection: socket.socket, error: int = 0) -> None:
     number = caller.integer(0)
-    in_octal = read_fields(f"/proc/{caller.thread}/fdinfo/{number}").get("flags")
-    if in_octal is None:
-        raise failure(errno.EBADF)
-    flags = int(str(in_octal), 8)
+    _, flags = caller.descriptor(number)
     connection.setblocking(not flags & os.O_NONBLOCK)
+    caller.group.dialed.add(os.fstat(connection.fileno()).st_ino)
     caller.replace_descriptor(number, connection.fileno(), flags & os.O_CLOEXEC)
-    caller.answer()
+    caller.answer(error)
 
 
 def _serve_names(caller: Caller, grants: Grants) -> None:

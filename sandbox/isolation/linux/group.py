@@ -1,9 +1,10 @@
 """What the host knows of one process group: a worker with its descendants, or a template."""
 
 import os
-from contextlib import suppress
 
 from sandbox.isolation.linux.lifeline import Lifeline
+from sandbox.isolation.linux.procfs import group_of
+from sandbox.isolation.linux.procfs import read_fields as read_fields
 from sandbox.models import JsonObject
 
 MOST_THREADS = 256
@@ -21,6 +22,7 @@ class Group:
         self.most_threads = 0
         self.names: dict[str, set[str]] = {}  # for each address, the names that resolved to it
         self.connections: list[JsonObject] = []
+        self.dialed: set[int] = set()  # the inodes of the sockets that it was handed
         self.helpers = 0  # the host's threads that are resolving or connecting for it
 
     def stop_at(self, limit: str) -> None:
@@ -37,20 +39,3 @@ class Group:
         room = _MOST_RECORDED * (1 if refusal else 10)
         if len(self.connections) < room and entry not in self.connections:
             self.connections.append(entry)
-
-
-def group_of(pid: int | str) -> int | None:
-    with suppress(ValueError, OSError, OverflowError):
-        return os.getpgid(int(pid))
-    return None
-
-
-def read_fields(path: str) -> dict[str, int]:
-    """The numbers in a /proc file of "Name: value" lines, with sizes in bytes."""
-    fields = {}
-    with suppress(OSError), open(path, "rb") as file:
-        for line in file.read().split(b"\n"):
-            name, *rest = line.decode("latin-1").split() or [""]
-            if rest and rest[0].isascii() and rest[0].isdigit():
-                fields[name[:-1]] = int(rest[0]) * (1024 if rest[1:] == ["kB"] else 1)
-    return fields

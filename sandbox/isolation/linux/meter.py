@@ -1,15 +1,23 @@
 """Samples what a call's whole tree uses. The kernel's own limits see one process or one file."""
 
 import os
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 from sandbox.grants import Grants
-from sandbox.isolation.linux.group import Group, read_fields
+from sandbox.isolation.linux import procfs
+from sandbox.isolation.linux.group import Group
+from sandbox.isolation.linux.procfs import process_state as process_state
+from sandbox.isolation.linux.procfs import read_fields
 
 _TICK = 1 / os.sysconf("SC_CLK_TCK")
 _BLOCK = 4096  # the least that a file is charged, so that empty ones count too
+_PIPE_BUFFER = 16 * os.sysconf("SC_PAGESIZE")
+# A tool cannot enlarge a Unix socket's buffer, but its last write may pass the end.
+_SOCKET_BUFFER = (procfs.setting("net/core/wmem_default") or 212_992) * 5 // 4
+_SAMPLES_PER_BUFFER_COUNT = 5  # counting them is slow
 
 
 class Meter:
@@ -24,6 +32,8 @@ class Meter:
         self._began = time.time_ns() - 20_000_000  # file times lag the clock by a tick
         self._own_cpu: dict[int, float] = {}
         self._next_walk = 0.0
+        self._samples = 0
+        self._buffers = 0
         self.cpu = 0.0
         self.peak_memory = 0
 
@@ -48,7 +58,10 @@ class Meter:
         return self.cpu
 
     def _has_too_much_memory(self, members: list[int]) -> bool:
-        allowed = self._limits.memory + self._inherited - self._group.shared_memory
+        self._samples += 1
+        if self._samples % _SAMPLES_PER_BUFFER_COUNT == 0:
+            self._buffers = _buffers(members)
+        allowed = self._limits.memory + self._inherited - self._group.shared_memory - self._buffers
         used = sum(_memory(pid, exact=False) for pid in members)
         # Forks share pages. The exact share is slow to read, and is read twice because a child
         # between vfork and exec shows all of its parent's memory as its own.
@@ -96,10 +109,8 @@ class Meter:
 
     def _files(self, members: list[int]) -> Iterator[os.stat_result]:
         for pid in members:
-            with suppress(OSError):
-                for number in os.listdir(f"/proc/{pid}/fd"):
-                    if (found := os.stat(f"/proc/{pid}/fd/{number}")).st_nlink == 0:
-                        yield found
+            held = procfs.open_files(procfs.living_folder(pid)).values()
+            yield from (found for found in held if found.st_nlink == 0)
         waiting = list(self._folders)
         while waiting:
             with suppress(FileNotFoundError, NotADirectoryError), os.scandir(waiting.pop()) as scan:
@@ -110,23 +121,31 @@ class Meter:
                         waiting.append(entry.path)
 
 
-def process_state(pid: int) -> list[bytes]:
-    """The fields of /proc/PID/stat after the name, or none if the process is gone."""
-    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].split()
-    return []
-
-
 def _memory(pid: int, *, exact: bool) -> int:
-    folder = f"/proc/{pid}"
+    folder = procfs.living_folder(pid)
     status = read_fields(f"{folder}/status")
-    if "RssAnon" not in status:  # the first thread has ended, and the others may live on
-        with suppress(OSError):
-            folder += f"/task/{os.listdir(f'{folder}/task')[-1]}"
-            status = read_fields(f"{folder}/status")
     shares = read_fields(f"{folder}/smaps_rollup") if exact else {}
     resident = shares.get("Pss_Anon", status.get("RssAnon", 0))
     return resident + shares.get("SwapPss", status.get("VmSwap", 0)) + status.get("VmPTE", 0)
+
+
+def _buffers(members: list[int]) -> int:
+    """The kernel's memory in pipes and sockets. Only for TCP does it say how much is queued."""
+    sizes, sockets = {}, {}
+    for folder in map(procfs.living_folder, members):
+        for number, found in procfs.open_files(folder).items():
+            if stat.S_ISFIFO(found.st_mode):
+                sizes[found.st_ino] = _PIPE_BUFFER
+            elif stat.S_ISSOCK(found.st_mode):
+                sockets[found.st_ino] = read_fields(f"{folder}/fdinfo/{number}")
+    # Only a Unix socket says how many descriptors are on their way through it.
+    tcp = procfs.tcp_sockets() if any("scm_fds" not in s for s in sockets.values()) else {}
+    for inode, fields in sockets.items():
+        if "scm_fds" in fields:
+            sizes[inode] = _SOCKET_BUFFER * (1 + fields["scm_fds"])
+        elif inode in tcp:
+            sizes[inode] = tcp[inode].queued
+    return sum(sizes.values())
 
 
 def _free_space(folder: str) -> tuple[int, tuple[int, int]]:

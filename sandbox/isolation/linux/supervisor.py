@@ -2,6 +2,7 @@
 
 import errno
 import struct
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -9,14 +10,16 @@ from seccompy.notify import Listener
 
 from sandbox import pidfd
 from sandbox.grants import Grants
-from sandbox.isolation.linux import metadata, syscalls
+from sandbox.isolation.linux import egress, metadata, syscalls
 from sandbox.isolation.linux.caller import Caller, failure
-from sandbox.isolation.linux.group import MOST_THREADS, Group, group_of, read_fields
+from sandbox.isolation.linux.group import MOST_THREADS, Group
+from sandbox.isolation.linux.procfs import group_of, read_fields
 
 _NAMES = syscalls.numbers(
-    f"{syscalls.METADATA} {syscalls.SIGNALS} connect mmap clone fork vfork rt_sigaction"
+    f"{syscalls.METADATA} {syscalls.SIGNALS} connect getsockopt mmap clone fork vfork rt_sigaction"
 )
 _SA_RESTART = 0x10000000
+_LOSS_SECONDS = 2  # how long a program may take to look into a call that was interrupted
 
 
 class Supervisor:
@@ -29,12 +32,17 @@ class Supervisor:
         self._grants = grants
         self._groups = groups
         self._template = template
+        self._next_id = 0
+        self._last_loss = float("-inf")
 
     def answer_next(self) -> None:
         try:
             asked = self.listener.recv()
         except OSError:  # the thread died while it waited
             return
+        if self._next_id not in (0, asked.id):  # a signal took back the question before this one
+            self._last_loss = time.monotonic()
+        self._next_id = asked.id + 1
         pid = group_of(asked.pid) or 0
         group = self._template if pid == self._template.pid else self._groups.get(pid)
         caller = Caller(self.listener, asked, _NAMES[asked.nr], group or self._template)
@@ -49,9 +57,9 @@ class Supervisor:
 
     def _judge(self, caller: Caller) -> None:
         if caller.name == "connect":
-            from sandbox.isolation.linux import egress
-
             egress.connect(caller, self._grants)
+        elif caller.name == "getsockopt":
+            egress.report_error(caller, time.monotonic() < self._last_loss + _LOSS_SECONDS)
         elif caller.name == "mmap":
             self._share_memory(caller)
         elif caller.name == "clone" and caller.arguments[0] & syscalls.CLONE_THREAD:

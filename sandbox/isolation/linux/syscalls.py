@@ -5,7 +5,6 @@ calls have numbers of their own, which are in no table.
 """
 
 import errno
-import fcntl
 import mmap
 import os
 import signal
@@ -24,7 +23,12 @@ ALLOW, ASK = int(Action.ALLOW), int(Action.USER_NOTIF)
 PRETEND = int(Action.ERRNO)  # reports success, and does nothing
 REFUSE = PRETEND | errno.EPERM
 
+# Numbers are the same on both architectures. Not every build of Python has names for them.
 CLONE_THREAD = 0x10000
+_CLONE_FILES = 0x400
+_CLOSE_RANGE_UNSHARE = 2
+_O_TMPFILE = 0o20000000
+_TCP_USER_TIMEOUT = 18
 _CLONE_ESCAPES = 0x7E020000 | 0x8000 | 0x800000  # any namespace, CLONE_PARENT, CLONE_UNTRACED
 _MSG_FASTOPEN = 0x20000000
 _PR_SET_CHILD_SUBREAPER = 36
@@ -32,7 +36,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 # These act on the process itself, or on files, where Landlock judges them.
 _HARMLESS = """
     read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close
-    close_range dup dup2 dup3 pipe pipe2 sendfile copy_file_range splice tee flock fsync fdatasync
+    dup dup2 dup3 pipe pipe2 sendfile copy_file_range splice tee flock fsync fdatasync
     sync_file_range ftruncate fadvise64 readahead
     stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink
     readlinkat getdents getdents64 getcwd chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat
@@ -60,14 +64,15 @@ _ATTRIBUTES = """
 """
 # Left out: F_SETOWN and F_SETSIG signal others, F_SETLEASE and F_NOTIFY watch them.
 _FCNTLS = (
-    "DUPFD DUPFD_CLOEXEC GETFD SETFD GETFL SETFL GETLK SETLK SETLKW OFD_GETLK OFD_SETLK "
-    "OFD_SETLKW GETPIPE_SZ"
+    *(0, 1030),  # DUPFD, DUPFD_CLOEXEC
+    *(1, 2, 3, 4, 1032),  # GETFD, SETFD, GETFL, SETFL, GETPIPE_SZ
+    *(5, 6, 7, 36, 37, 38),  # GETLK, SETLK, SETLKW, and their OFD forms
 )
 _IOCTLS = ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
 _PRCTLS = (1, 2, 3, 15, 16, 23, 38, 39)  # death signal, name, reading rights, NO_NEW_PRIVS
 _SOCKET_OPTIONS = {
     socket.SOL_SOCKET: "SO_REUSEADDR SO_KEEPALIVE SO_LINGER SO_RCVTIMEO SO_SNDTIMEO",
-    socket.IPPROTO_TCP: "TCP_NODELAY TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT TCP_USER_TIMEOUT",
+    socket.IPPROTO_TCP: "TCP_NODELAY TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT",
 }
 
 
@@ -110,7 +115,7 @@ def numbers(names: str) -> dict[int, str]:
 
 def _file_rows(landlock_sees_truncate: bool) -> Iterator[Row]:
     for name, flags in (("open", 1), ("openat", 2)):
-        for creates in (os.O_CREAT, os.O_TMPFILE):
+        for creates in (os.O_CREAT, _O_TMPFILE):
             for set_id in (0o4000, 0o2000):
                 yield name, REFUSE, [_has(flags, creates), _has(flags + 1, set_id)]
         if not landlock_sees_truncate:
@@ -124,7 +129,7 @@ def _file_rows(landlock_sees_truncate: bool) -> Iterator[Row]:
     yield METADATA, ASK, []
     yield "chown lchown fchown fchownat", PRETEND, []
     yield f"{_ATTRIBUTES} fallocate", PRETEND | errno.EOPNOTSUPP, []
-    yield from (("fcntl", ALLOW, [_is(1, getattr(fcntl, f"F_{n}"))]) for n in _FCNTLS.split())
+    yield from (("fcntl", ALLOW, [_is(1, command)]) for command in _FCNTLS)
     yield "fcntl", PRETEND | errno.EINVAL, []
     yield from (("ioctl", ALLOW, [_is(1, getattr(termios, name))]) for name in _IOCTLS)
     yield "ioctl", PRETEND | errno.ENOTTY, []
@@ -135,6 +140,9 @@ def _file_rows(landlock_sees_truncate: bool) -> Iterator[Row]:
 
 def _process_rows(processes: bool) -> Iterator[Row]:
     # clone3 hides its flags in memory, so it is left out, and libc falls back on clone.
+    # A thread may not have descriptors of its own, where the meter would not see them.
+    yield "clone", REFUSE, [_has(0, CLONE_THREAD), _lacks(0, _CLONE_FILES)]
+    yield "close_range", ALLOW, [_lacks(2, _CLOSE_RANGE_UNSHARE)]
     yield "clone", ASK, [_lacks(0, _CLONE_ESCAPES), _has(0, CLONE_THREAD)]
     yield "clone", ASK if processes else ALLOW, [_lacks(0, _CLONE_ESCAPES)]
     yield "fork vfork", ASK if processes else REFUSE, []
@@ -160,6 +168,7 @@ def _socket_rows(network: bool) -> Iterator[Row]:
         yield "socketpair", ALLOW, [_is(0, socket.AF_UNIX), of_type(kind)]
     if network:
         yield "connect", ASK, []
+        yield "getsockopt", ASK, [_is(1, socket.SOL_SOCKET), _is(2, socket.SO_ERROR)]
         for family in (socket.AF_INET, socket.AF_INET6):
             for protocol in (0, socket.IPPROTO_TCP):
                 tests = [_is(0, family), of_type(socket.SOCK_STREAM), _is(2, protocol)]
@@ -169,6 +178,7 @@ def _socket_rows(network: bool) -> Iterator[Row]:
     for level, options in _SOCKET_OPTIONS.items():
         for option in options.split():
             yield "setsockopt", ALLOW, [_is(1, level), _is(2, getattr(socket, option))]
+    yield "setsockopt", ALLOW, [_is(1, socket.IPPROTO_TCP), _is(2, _TCP_USER_TIMEOUT)]
     yield "setsockopt", PRETEND, []
     refused = "socket socketpair connect bind listen accept accept4 sendto sendmsg sendmmsg"
     yield refused, REFUSE, []
