@@ -11,7 +11,7 @@ import os
 import resource
 import sys
 
-from sandbox.isolation.child import hooks, kernel, loading, reply, worker
+from sandbox.isolation.child import hooks, kernel, loading, reply, signals, worker
 from sandbox.isolation.child.inheritance import MOST_DESCRIPTORS, Inheritance
 
 _RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
@@ -24,6 +24,7 @@ def main() -> None:
         setup = loading.read_message(sys.stdin.buffer)
         loading.silence_descriptors()
         _confine(control, setup["ruleset"], setup["filter"])
+        signals.install()
         if setup["has_children"]:
             from sandbox.isolation.child import semaphores
 
