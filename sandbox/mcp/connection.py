@@ -59,8 +59,8 @@ class Connection:
         """Waits for the server's first answer, and tells whether that was an error."""
         try:
             self._ask(lambda client: anyio.sleep(0), timeout, scope)
-        except TimeoutError as error:
-            self._failure = error
+        except TimeoutError:
+            pass  # the next request finds that its time has run out
         except ServerFailure:
             return type(_leaf(self._failure)) is MCPError
         return False

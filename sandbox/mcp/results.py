@@ -24,6 +24,7 @@ Interpret = Callable[[Ending], Outcome]
 @dataclass(slots=True)
 class Answered(Ending):
     result: JsonObject | None = None  # in the protocol's form
+    note: str = ""  # for the model, after the result
 
 
 def read_result(ending: Ending, interpret: Interpret, scrub: Callable[[str], str]) -> Outcome:
@@ -47,6 +48,7 @@ def read_result(ending: Ending, interpret: Interpret, scrub: Callable[[str], str
             outcome = replace(outcome, value=structured)
         elif text and not outcome.limit:
             outcome = replace(outcome, content=outcome.content + _NO_STRUCTURE, limit="output")
+    outcome = replace(outcome, content=outcome.content + ending.note)
     if outcome.status is not Status.OK:
         return outcome
     if blocks.media or (isinstance(structured, dict) and MEDIA in structured):

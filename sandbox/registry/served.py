@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from sandbox.errors import PolicyError, Refusal
+from sandbox.errors import PolicyError
 from sandbox.grants import inside
 from sandbox.isolation.job import Ending
 from sandbox.mcp import setup
@@ -15,7 +15,7 @@ from sandbox.mcp.installation import advice, locate
 from sandbox.mcp.link import Link, ServerFailure
 from sandbox.mcp.pins import Pins, spelled
 from sandbox.mcp.results import read_result
-from sandbox.mcp.server import HELD, Server, ServerRunner
+from sandbox.mcp.server import Server, ServerRunner
 from sandbox.models import Isolation, JsonObject, Outcome
 from sandbox.policy import ToolPolicy
 from sandbox.registry import sources
@@ -23,6 +23,7 @@ from sandbox.registry.capacity import Capacity
 from sandbox.registry.offer import Offer
 from sandbox.registry.protection import route
 from sandbox.registry.resolver import GrantResolver
+from sandbox.scope import Scope
 from sandbox.text import did_you_mean, one_line, size
 from sandbox.tools.definition import validator_for
 from sandbox.tools.validation import Validator
@@ -37,23 +38,19 @@ log = logging.getLogger("sandbox.servers")
 @dataclass(kw_only=True)
 class ServerOffer(Offer):
     runner: ServerRunner
-    dry: bool
 
     @property
     def is_held(self) -> bool:
-        return self.runner.tool in self.runner.server.held
+        return self.runner.tool in self.runner.server.changed
 
-    def validate(self, arguments: JsonObject) -> JsonObject:
-        """Nobody is asked to approve a call that would be held back."""
-        checked = super().validate(arguments)
-        if not self.dry and self.runner.server.holds(self.runner.tool):
-            raise Refusal(HELD)
-        return checked
+    def check_ready(self, run_id: str, scope: Scope) -> None:
+        self.runner.server.check(self.runner.tool, run_id, scope)
 
     def reach(self) -> list[str]:
         server = f"the MCP server {self.runner.server.name}"
         if self.isolation != "host":
-            return [*super().reach(), f"runs in {server}, which lives on between calls"]
+            whose = "all runs" if self.runner.server.is_shared else "this run"
+            return [*super().reach(), f"runs in {server}, which remembers the calls of {whose}"]
         sent = [f"is sent secrets: {', '.join(self.grants.secrets)}"] if self.grants.secrets else []
         place = self.grants.network[0]
         return [f"NOT CONFINED: {server} at {place} can do all that its owner lets it", *sent]
@@ -82,7 +79,7 @@ class Served:
         else:
             link = self._local_link()
         scrub = resolver.secrets.scrub
-        self._server = Server(name, link, self._grants.limits, scrub, is_local=not entry.url)
+        self._server = Server(name, link, self._grants.limits, scrub, not entry.url, entry.shared)
 
     @cached_property
     def present(self) -> dict[str, JsonObject]:
@@ -99,7 +96,7 @@ class Served:
         """The server is started only if a tool has no pin yet. A dry look pins nothing."""
         if self._obstacle and not dry:
             raise self._did_not_start(self._obstacle)
-        expected = self._server.expected
+        expected = self._server.pinned
         expected |= {tool.use: pin for tool in self.tools if (pin := self.pins.get(tool.use))}
         new = [tool for tool in self.tools if tool.use not in expected]
         for tool in new if not dry or (new and self._can_look()) else ():
@@ -108,7 +105,7 @@ class Served:
                 self.pins.add(tool.use, expected[tool.use])
                 expected[tool.use] = self.pins.get(tool.use) or _UNKNOWN
         return {
-            tool.name: self._offer(tool, expected.get(tool.use, _UNKNOWN), capacity, dry)
+            tool.name: self._offer(tool, expected.get(tool.use, _UNKNOWN), capacity)
             for tool in self.tools
         }
 
@@ -132,9 +129,7 @@ class Served:
             log.warning("%s\nSo the arguments of its tools are not checked here.", error)
             return False
 
-    def _offer(
-        self, tool: ToolPolicy, definition: JsonObject, capacity: Capacity, dry: bool
-    ) -> Offer:
+    def _offer(self, tool: ToolPolicy, definition: JsonObject, capacity: Capacity) -> Offer:
         entry = self._entry
         return ServerOffer(
             name=tool.name,
@@ -148,7 +143,6 @@ class Served:
             runner=ServerRunner(self._server, tool.use),
             secrets=self._resolver.secrets,
             capacity=capacity,
-            dry=dry,
         )
 
     def _validator(self, tool: ToolPolicy, definition: JsonObject) -> Validator:

@@ -8,12 +8,14 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
 from sandbox.errors import PolicyError
+from sandbox.mcp import server
 from tests.mcp.helpers import eventually, names, records
 
 HERE = Path(__file__).parent
@@ -278,7 +280,7 @@ def test_a_forked_host_gets_its_own_and_none_outlives_its_host(
     script = (
         "import os, sandbox\n"
         "run = sandbox.Executor('policy.yaml').start()\n"
-        "say = lambda: print(run.call('who').content, flush=True)\n"
+        "say = lambda: print(run.call('who').value, flush=True)\n"
         "say(); child = os.fork(); child and os.wait(); say()\n"
     )
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script]
@@ -288,3 +290,46 @@ def test_a_forked_host_gets_its_own_and_none_outlives_its_host(
     assert (ended.returncode, ended.stderr) == (0, "")
     assert (forked[1], last) == (1, [first[0], 2])
     eventually(lambda: is_gone(first[0]) and is_gone(forked[0]))
+
+
+@both
+def test_each_run_has_a_server_of_its_own(unruly, top):
+    executor = unruly(top=top)
+    north, south = executor.start(), executor.start()
+    first, other, again = who(north), who(south), who(executor.resume(north.id))
+
+    assert (other[1], again) == (1, [first[0], 2])
+    executor.registry.offers["who"].runner.end_run(north.id)
+    eventually(lambda: is_gone(first[0]))
+    assert who(south) == [other[0], 2]
+
+
+def test_a_shared_server_serves_all_runs(unruly):
+    executor = unruly(shared=True)
+    pid, _ = who(run := executor.start())
+    executor.registry.offers["who"].runner.end_run(run.id)
+
+    assert who(executor.start()) == [pid, 2]
+
+
+def test_a_run_is_told_when_its_server_has_forgotten(unruly, monkeypatch):
+    monkeypatch.setattr(server, "PerRun", partial(server.PerRun, most=1))
+    executor = unruly()
+    run = executor.start()
+    who(run)
+    who(executor.start())
+
+    assert "has forgotten" in run.call("who").content
+    assert who(run)[1] == 2
+
+
+def test_a_server_that_hangs_at_start_is_waited_for_once(unruly, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(server, "LEAST_START_SECONDS", 1)
+    run = unruly(limits={"timeout": "2s"}).start()
+    (tmp_path / "workspace" / "hang").touch()
+    started = time.monotonic()
+    result = run.call("who")
+
+    assert time.monotonic() - started < 30
+    assert (result.status, (tmp_path / "workspace" / "hang").read_text()) == ("error", "x")
+    assert "raise its `timeout`" in caplog.text

@@ -113,6 +113,9 @@ def call(name, x):
     return {"content": [{"type": "text", "text": text}], "isError": failed}
 
 
+if os.path.exists("hang"):
+    write("hang")
+    time.sleep(200)
 print("A banner, which is not JSON.", flush=True)
 for line in sys.stdin:
     request = json.loads(line)
