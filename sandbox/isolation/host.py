@@ -33,7 +33,9 @@ class HostRunner(Runner):
                     raise  # the tool's own
                 raise LimitReached("timeout") from None
 
-        members = reply.perform(lambda: self._entry(arguments, info), finish, self._limits.output)
+        with scope.interruptible():
+            output = self._limits.output
+            members = reply.perform(lambda: self._entry(arguments, info), finish, output)
         usage = Usage(time.monotonic() - started, time.thread_time() - cpu)
         if scope.cancelled and members.startswith('"failed"'):
             return Ending(problem=CANCELLED, usage=usage)

@@ -85,6 +85,12 @@ def command(module: str) -> list[str]:
     return [sys.executable, "-I", "-X", "utf8", "-c", start]
 
 
+def zone_files() -> list[str]:
+    """The time zone's data, where the environment names a place of its own for it."""
+    named = (os.environ.get(name, "").removeprefix(":") for name in ("TZ", "TZDIR"))
+    return [os.path.realpath(path) for path in named if os.path.isabs(path)]
+
+
 def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) -> dict[str, Any]:
     """What `child.loading` needs."""
     programs = [os.path.dirname(sys.executable), "/usr/local/bin", os.defpath]
@@ -97,8 +103,8 @@ def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) ->
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    if zone := os.environ.get("TZ"):  # or a tool's "today" would not be the application's
-        environment["TZ"] = zone
+    # A tool's "today" must be the application's.
+    environment |= {name: os.environ[name] for name in ("TZ", "TZDIR") if name in os.environ}
     files = grants.files
     wants_workdir = code.is_users or files.read or files.write
     return {

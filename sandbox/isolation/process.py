@@ -14,6 +14,7 @@ from typing import IO
 
 import psutil
 
+from sandbox.errors import IsolationError
 from sandbox.grants import Grants
 from sandbox.isolation import job, scratch
 from sandbox.isolation.job import Code, Ending, Runner
@@ -30,11 +31,14 @@ class ProcessRunner(Runner):
         self._running: set[_Process] = set()
 
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
-        folder = scratch.make()
-        windows = {"TEMP": folder, "TMP": folder, "USERPROFILE": folder}
-        setup = job.setup(self._code, self._grants, folder, windows if os.name == "nt" else {})
-        setup["disk"] = self._grants.limits.disk
-        process = _Process(self._grants, pickle.dumps((setup, job.request(call, context))))
+        try:
+            folder = scratch.make()
+            windows = {"TEMP": folder, "TMP": folder, "USERPROFILE": folder}
+            setup = job.setup(self._code, self._grants, folder, windows if os.name == "nt" else {})
+            setup["disk"] = self._grants.limits.disk
+            process = _Process(self._grants, pickle.dumps((setup, job.request(call, context))))
+        except OSError as error:
+            raise IsolationError(str(error)) from None
         self._running.add(process)
         try:
             with scope.on_cancel(process.cancel):

@@ -20,6 +20,10 @@ from sandbox.text import size
 from sandbox.tools.validation import Validator
 
 _OVERLOADED = "Too many calls are waiting, so this one did not run. Try it again later."
+_BROKE_OFF = (
+    "The sandbox failed while this call ran, through no fault of the call. It may have done part "
+    "of its work. Tell the user."
+)
 _UNCONFINED = {
     "host": "NOT CONFINED: it runs in the application's own process, with all of its access",
     "process": "NOT CONFINED: it runs in its own process, with your files and network in reach",
@@ -61,10 +65,7 @@ class Offer:
         try:
             ending = self.runner.run(call, context, scope)
         except Exception as error:
-            is_known = isinstance(error, IsolationError | OSError)
-            problem = self.secrets.scrub(str(error))
-            log.error("%s could not be run: %s", self.name, problem, exc_info=not is_known)
-            ending = Ending(problem=f"The tool could not be run: {problem}")
+            ending = self._failure(error)
         finally:
             self.capacity.leave()
             note = self._enforce_forbid() if self.grants.files.forbid else ""
@@ -96,6 +97,14 @@ class Offer:
             *(lines or ["no files, network or secrets"]),
             f"limits: {limits.timeout:g} s, {size(limits.memory)} of memory{children}",
         ]
+
+    def _failure(self, error: Exception) -> Ending:
+        problem = self.secrets.scrub(str(error))
+        if isinstance(error, IsolationError):  # which runners raise only before a call starts
+            log.error("%s could not be run: %s", self.name, problem)
+            return Ending(problem=f"The tool could not be run: {problem}")
+        log.error("%s was stopped by a failure of the sandbox.", self.name, exc_info=error)
+        return Ending(problem=_BROKE_OFF)
 
     def _interpret(self, ending: Ending) -> Outcome:
         return interpret(ending, self.grants.limits, self.secrets)

@@ -52,7 +52,6 @@ def test_the_one_idle_longest_makes_room():
     things.close()
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_forked_host_neither_uses_nor_closes_its_parents():
     things = PerRun()

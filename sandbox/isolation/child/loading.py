@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle  # nosec B403  # pickles only ever travel from the host to here
 import sys
+import time
 from importlib.machinery import ModuleSpec, SourceFileLoader
 
 from sandbox.output import Capture
@@ -71,6 +72,8 @@ def move_in(scratch: str, workdir: str | None) -> None:
 
 def load(setup: dict[str, Any]) -> Any:
     os.environ.update(setup["environment"])
+    if sys.platform != "win32":
+        time.tzset()  # the C library read the zone when the environment was still empty
     move_in(setup["scratch"], setup["workdir"])
     sys.path[:] = setup["path"]
     sys.meta_path.insert(0, _ProjectFinder(setup["modules"], setup["sources"]))

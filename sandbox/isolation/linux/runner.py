@@ -30,17 +30,21 @@ class KernelRunner(Runner):
 
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         request = job.request(call, context)
-        template, worker = self._take()
+        try:
+            template, worker = self._take()
+        except OSError as error:
+            raise IsolationError(str(error)) from None
+        ending, must_wait = Ending(), True
         try:
             with scope.on_cancel(worker.cancel):
                 ending = worker.exchange(request, self._grants, template.inherited_memory)
             must_wait = self._must_wait(worker, ending)
         finally:
             template.finish(worker)
+            if must_wait:
+                self._await_end(worker, ending)
         if b"PermissionError" in (ending.reply or b"")[:60] and template.has_lost_sources():
             template.retire("its source files changed")
-        if must_wait:
-            self._await_end(worker, ending)
         return ending
 
     def close(self) -> None:

@@ -4,6 +4,8 @@ import fcntl
 import glob
 import itertools
 import os
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from landlockpy import Ruleset
@@ -12,6 +14,8 @@ from sandbox.grants import inside
 from sandbox.isolation import scratch
 from sandbox.isolation.linux import paths
 from sandbox.isolation.runtime import outermost
+
+_MOST_CLEARING = 16
 
 
 class Slot:
@@ -34,8 +38,11 @@ class Slot:
 class Slots:
     """Building rules is slow, so a slot is used again if its worker left no trace in it."""
 
-    def __init__(self, rules: list[paths.Rule], sources: list[str]) -> None:
-        _remove_abandoned()
+    def __init__(
+        self, rules: list[paths.Rule], sources: list[str], on_cleared: Callable[[], None]
+    ) -> None:
+        self._on_cleared = on_cleared
+        self._clearing: set[threading.Thread] = set()
         self._root = scratch.make()
         # Held for as long as the host lives, which is how a later one knows what to clear away.
         self._lock = os.open(self._root, os.O_RDONLY)
@@ -51,6 +58,7 @@ class Slots:
         self._numbers = itertools.count()
         self._free: list[Slot] = []
         self._all: set[Slot] = set()
+        self._clear(_remove_abandoned)
 
     def template_ruleset(self) -> Ruleset:
         return paths.ruleset(self._template_rules)
@@ -68,15 +76,36 @@ class Slots:
             return
         self._all.remove(slot)
         slot.ruleset.close()
-        with suppress(OSError):
-            scratch.remove(slot.folder)
+        self._clear(lambda: scratch.remove(slot.folder))
+
+    def is_backed_up(self) -> bool:
+        """Whether calls leave files behind faster than they can be removed."""
+        return len(self._clearing) >= _MOST_CLEARING
 
     def close(self) -> None:
+        for thread in list(self._clearing):
+            thread.join()
         for slot in self._all:
             slot.ruleset.close()
         with suppress(OSError):
             scratch.remove(self._root)
         os.close(self._lock)
+
+    def _clear(self, remove: Callable[[], None]) -> None:
+        """Removing can take seconds, and the template's thread has other calls to supervise."""
+
+        def work() -> None:
+            with suppress(OSError):
+                remove()
+            self._clearing.discard(thread)
+            self._on_cleared()
+
+        thread = threading.Thread(target=work, name="sandbox-clearing", daemon=True)
+        self._clearing.add(thread)
+        try:
+            thread.start()
+        except RuntimeError:  # the interpreter is exiting, or has no thread to spare
+            work()
 
 
 def _remove_abandoned() -> None:

@@ -14,23 +14,28 @@ from collections import deque
 from contextlib import ExitStack, suppress
 
 from sandbox.errors import IsolationError
+from sandbox.forks import PerProcess
 from sandbox.grants import Grants
 from sandbox.isolation import job, runtime
 from sandbox.isolation.child import kernel
 from sandbox.isolation.job import Code
 from sandbox.isolation.linux import paths, syscalls
-from sandbox.isolation.linux.group import Group, read_fields
+from sandbox.isolation.linux.group import Group
+from sandbox.isolation.linux.procfs import read_fields
 from sandbox.isolation.linux.slots import Slot, Slots
 from sandbox.isolation.linux.supervisor import Supervisor
 from sandbox.isolation.linux.worker import Worker
 
 SPARE_WORKERS = 2
 IDLE_SECONDS = 300
+_DESCRIPTORS = 20  # that the host holds for an idle template and its spare workers
 
 # glibc then asks over TCP, which the supervisor can answer.
 _RESOLVER = {"RES_OPTIONS": "use-vc attempts:1"}
 
 log = logging.getLogger(__name__)
+
+_running: PerProcess[set["Template"]] = PerProcess(set)
 
 
 class Template:
@@ -49,19 +54,21 @@ class Template:
         self._workers: dict[int, Worker] = {}
         self._forking: dict[bytes, tuple[Slot, socket.socket]] = {}
         self._data_limit = 0
-        self._last_used = time.monotonic()
+        self.last_used = time.monotonic()
         self._supervisor: Supervisor | None = None
         self._poll = select.poll()
+        _make_room()
         with ExitStack() as resources:
             self._launch(resources)
             self._resources = resources.pop_all()
         self._thread = threading.Thread(target=self._keep, name="sandbox-template", daemon=True)
+        _running.get().add(self)
         self._thread.start()
 
     def take(self) -> Worker | None:
         """None if the template has ended."""
         with self._changed:
-            self._last_used = time.monotonic()
+            self.last_used = time.monotonic()
             self._waiting += 1
             try:
                 while not self._ready and not self.problem:
@@ -93,6 +100,12 @@ class Template:
             self._changed.notify_all()
             self._wake()
 
+    def retire_if_idle(self) -> bool:
+        with self._changed:
+            if is_idle := self.has_started and not (self._busy or self._waiting):
+                self.retire("it was idle")
+            return is_idle
+
     def stop(self, why: str) -> None:
         """End now."""
         with self._changed:
@@ -119,11 +132,13 @@ class Template:
         code, grants = self._code, self._grants
         self._sources = [path for path in code.modules.values() if os.path.isfile(path)]
         self._source_inodes = paths.inodes(self._sources)
-        readable = paths.reading([*runtime.readable(), *code.path], grants.files.hide)
+        libraries = [*runtime.readable(), *job.zone_files(), *code.path]
+        readable = paths.reading(libraries, grants.files.hide)
         rules = [*readable, *paths.writing([os.devnull]), *paths.granted(grants.files)]
-        self._slots = Slots(rules, [p for p in self._sources if not grants.files.hides(p)])
-        resources.callback(self._slots.close)
         self._bell, self._ear = map(resources.enter_context, socket.socketpair())
+        shown = [path for path in self._sources if not grants.files.hides(path)]
+        self._slots = Slots(rules, shown, self._wake)
+        resources.callback(self._slots.close)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         resources.enter_context(self._control).setblocking(True)
         with theirs, self._slots.template_ruleset() as ruleset:
@@ -174,8 +189,8 @@ class Template:
 
     def _step(self) -> None:
         events = self._poll.poll(IDLE_SECONDS * 1000)
-        if not events and not self._busy and time.monotonic() - self._last_used >= IDLE_SECONDS:
-            self.retire("it was idle")
+        if not events and time.monotonic() - self.last_used >= IDLE_SECONDS:
+            self.retire_if_idle()
         for descriptor, event in events:
             if descriptor == self._control.fileno():
                 self._read_message()
@@ -191,7 +206,8 @@ class Template:
             self._fork()
 
     def _is_short_of_workers(self) -> bool:
-        return len(self._ready) + len(self._forking) < max(self._spare, min(self._waiting, 8))
+        wanted = max(self._spare, min(self._waiting, 8))
+        return len(self._ready) + len(self._forking) < wanted and not self._slots.is_backed_up()
 
     def _read_message(self) -> None:
         message, descriptors, *_ = socket.recv_fds(self._control, 8192, 1, socket.MSG_CMSG_CLOEXEC)
@@ -260,3 +276,13 @@ class Template:
         for worker in workers:
             worker.collected.set()
         self._resources.close()
+        _running.get().discard(self)
+
+
+def _make_room() -> None:
+    """Templates take at most half of the host's descriptors. Those idle longest make way."""
+    running = _running.get()
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 // _DESCRIPTORS
+    for template in sorted(running.copy(), key=lambda template: template.last_used):
+        if len(running) >= most and template.retire_if_idle():
+            template.join()

@@ -11,7 +11,8 @@ from sandbox.grants import Grants
 from sandbox.isolation import job
 from sandbox.isolation.job import Ending
 from sandbox.isolation.linux.group import Group
-from sandbox.isolation.linux.meter import Meter, process_state
+from sandbox.isolation.linux.meter import Meter
+from sandbox.isolation.linux.procfs import process_state
 from sandbox.isolation.linux.slots import Slot
 from sandbox.models import Usage
 
