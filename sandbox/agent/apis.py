@@ -2,18 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from sandbox.agent.deltas import StreamedMessage
 from sandbox.agent.tidy import sendable, tidy_call, without_nulls
-from sandbox.agent.values import Ending, Step, Tokens, Unusable
+from sandbox.agent.values import ReplyStatus, Step, TokenUsage, Unusable
 from sandbox.models import Json, JsonObject
-from sandbox.tools.wire import GIVEN_UP, bare_reason, responses_schemas
+from sandbox.tools.wire import GIVEN_UP, bare_reason
 
 _ENDINGS = {
-    "length": Ending.CUT_OFF,
-    "max_output_tokens": Ending.CUT_OFF,
-    "content_filter": Ending.REFUSED,
+    "length": ReplyStatus.CUT_OFF,
+    "max_output_tokens": ReplyStatus.CUT_OFF,
+    "content_filter": ReplyStatus.REFUSED,
 }
 _CHAT_ONLY = frozenset(
     """audio frequency_penalty logit_bias logprobs max_completion_tokens max_tokens modalities n
@@ -25,20 +25,14 @@ _CHAT_ONLY = frozenset(
 class Exchange(ABC):
     """One request and its reply. An instance collects the reply when it is streamed."""
 
+    name: ClassVar[str]
+    method: ClassVar[str]  # of the SDK's client
     history_field: ClassVar[str]
     finished = False
 
     @staticmethod
     @abstractmethod
-    def resource(client: Any) -> Any: ...
-
-    @staticmethod
-    @abstractmethod
     def defaults(host: str, max_tokens: int | None, stream: bool) -> JsonObject: ...
-
-    @staticmethod
-    @abstractmethod
-    def tools(schemas: list[JsonObject], choice: str, named: bool) -> JsonObject: ...
 
     @abstractmethod
     def add(self, event: JsonObject) -> str:
@@ -54,16 +48,12 @@ class Exchange(ABC):
 
 
 class Chat(Exchange):
-    history_field = "messages"
+    name, method, history_field = "chat", "chat.completions", "messages"
 
     def __init__(self) -> None:
         self._message = StreamedMessage()
         self._reason: str | None = None
         self._usage: Json = None
-
-    @staticmethod
-    def resource(client: Any) -> Any:
-        return client.chat.completions
 
     @staticmethod
     def defaults(host: str, max_tokens: int | None, stream: bool) -> JsonObject:
@@ -73,11 +63,6 @@ class Chat(Exchange):
             "max_completion_tokens" if is_openai else "max_tokens": max_tokens,
             "stream_options": {"include_usage": True} if stream else None,
         }
-
-    @staticmethod
-    def tools(schemas: list[JsonObject], choice: str, named: bool) -> JsonObject:
-        forced = {"type": "function", "function": {"name": choice}} if named else choice
-        return {"tools": schemas, "tool_choice": forced}
 
     def add(self, event: JsonObject) -> str:
         self._usage = event.get("usage") or self._usage
@@ -102,38 +87,29 @@ class Chat(Exchange):
         ending = _ending(reason, tokens, max_tokens)
         items = message.pop("tool_calls", [])
         if refusal := message.pop("refusal", ""):
-            ending, message["content"] = Ending.REFUSED, refusal
+            ending, message["content"] = ReplyStatus.REFUSED, refusal
 
         calls = []
-        if items and ending != Ending.REFUSED:
+        if items and ending != ReplyStatus.REFUSED:
             message["tool_calls"] = items = [_function_call(item) for item in items]
             for item in items:
-                cut_off = ending == Ending.CUT_OFF and item is items[-1]
+                cut_off = ending == ReplyStatus.CUT_OFF and item is items[-1]
                 calls.append(tidy_call(item, item["function"], "id", used_ids, cut_off=cut_off))
         message = sendable({"content": None if calls else "", **message, "role": "assistant"})
         return Step([message], calls, _text_of(message["content"]), tokens, ending)
 
 
 class Responses(Exchange):
-    history_field = "input"
+    name, method, history_field = "responses", "responses", "input"
 
     def __init__(self) -> None:
         self._items: list[JsonObject] = []
         self._response: JsonObject = {}
 
     @staticmethod
-    def resource(client: Any) -> Any:
-        return client.responses
-
-    @staticmethod
     def defaults(host: str, max_tokens: int | None, stream: bool) -> JsonObject:
         # The history is ours to keep, so the provider need not keep a copy.
         return {"max_output_tokens": max_tokens, "store": False}
-
-    @staticmethod
-    def tools(schemas: list[JsonObject], choice: str, named: bool) -> JsonObject:
-        forced = {"type": "function", "name": choice} if named else choice
-        return {"tools": responses_schemas(schemas), "tool_choice": forced}
 
     def add(self, event: JsonObject) -> str:
         match event.get("type"):
@@ -158,19 +134,19 @@ class Responses(Exchange):
         reason = (body.get("incomplete_details") or {}).get("reason", "")
         ending = _ending(reason, tokens, max_tokens)
         status = body.get("status")
-        if ending == Ending.DONE and status in ("incomplete", "failed", "cancelled"):
+        if ending == ReplyStatus.DONE and status in ("incomplete", "failed", "cancelled"):
             raise Unusable(f"the server gave the reply up ({status})")
         items = [without_nulls(item) for item in body.get("output") or ()]
         messages = [item for item in items if item.get("type") == "message"]
         parts = [part for message in messages for part in message.get("content", ())]
         refusal = "".join(part.get("refusal") or "" for part in parts)
-        if refusal or ending == Ending.REFUSED:
-            ending, items = Ending.REFUSED, messages
+        if refusal or ending == ReplyStatus.REFUSED:
+            ending, items = ReplyStatus.REFUSED, messages
 
         calls = []
         for item in items:
             if item.get("type") == "function_call":
-                cut_off = ending == Ending.CUT_OFF and item is items[-1]
+                cut_off = ending == ReplyStatus.CUT_OFF and item is items[-1]
                 calls.append(tidy_call(item, item, "call_id", used_ids, cut_off=cut_off))
         text = sendable(refusal or _text_of(parts))
         return Step(sendable(items), calls, text, tokens, ending)
@@ -185,10 +161,12 @@ def usual_api(host: str, options: Mapping[str, Json]) -> str:
     return "responses" if is_openai and _CHAT_ONLY.isdisjoint(options) else "chat"
 
 
-def _ending(reason: str, tokens: Tokens, max_tokens: Json) -> Ending:
+def _ending(reason: str, tokens: TokenUsage, max_tokens: Json) -> ReplyStatus:
     """llama.cpp and Ollama call a response complete that ran out of tokens, so count them too."""
     # Not `>=`: where reasoning is outside the limit, a whole reply can be longer.
-    return _ENDINGS.get(reason, Ending.CUT_OFF if tokens.output == max_tokens else Ending.DONE)
+    return _ENDINGS.get(
+        reason, ReplyStatus.CUT_OFF if tokens.output == max_tokens else ReplyStatus.DONE
+    )
 
 
 def _function_call(item: JsonObject) -> JsonObject:
@@ -208,6 +186,6 @@ def _text_of(content: Json) -> str:
     return "".join(part.get("text") or "" for part in content or ())
 
 
-def _tokens(body: JsonObject, *names: str) -> Tokens:
+def _tokens(body: JsonObject, *names: str) -> TokenUsage:
     usage = body.get("usage") or {}
-    return Tokens(*(int(usage.get(name) or 0) for name in names))
+    return TokenUsage(*(int(usage.get(name) or 0) for name in names))

@@ -108,18 +108,18 @@ class _StreamedCall:
 
 def _merge(into: JsonObject, delta: JsonObject) -> None:
     for name, value in without_nulls(delta).items():
-        held = into.get(name)
+        so_far = into.get(name)
         if isinstance(value, str):
-            if not isinstance(held, _Pieces):
-                if value or held is None:
+            if not isinstance(so_far, _Pieces):
+                if value or so_far is None:
                     into[name] = _Pieces([value])
-            elif name in _PROSE or held != [value]:
-                held.append(value)
+            elif name in _PROSE or so_far != [value]:
+                so_far.append(value)
         elif isinstance(value, dict):
-            into[name] = held if isinstance(held, dict) else {}
+            into[name] = so_far if isinstance(so_far, dict) else {}
             _merge(into[name], value)
         elif isinstance(value, list):
-            into[name] = held if type(held) is list else []
+            into[name] = so_far if type(so_far) is list else []
             _extend(into[name], value)
         else:
             into[name] = value

@@ -9,11 +9,12 @@ import openai
 from sandbox.agent.apis import Exchange
 from sandbox.agent.tidy import without_nulls
 from sandbox.agent.transport import Client, fetch, reading
-from sandbox.agent.values import Ending, Listener, Step, Tokens, Unusable
+from sandbox.agent.values import Listener, ReplyStatus, Step, TokenUsage, Unusable
 from sandbox.agent.waiting import Waiting
 from sandbox.errors import ModelError
 from sandbox.models import Json, JsonObject
 from sandbox.text import one_line
+from sandbox.tools.wire import responses_schemas
 
 FIRST_PAUSE = 0.25  # seconds; it doubles with each try
 CHOICES = ("auto", "none", "required")
@@ -49,7 +50,7 @@ class Endpoint:
     ) -> Step:
         """No tool has seen a reply that is tried again, so a retry runs nothing twice."""
         forced = choice not in ("auto", "none")
-        spent = Tokens()
+        spent = TokenUsage()
         reminder: list[JsonObject] = []
         for tries in itertools.count(1):
             try:
@@ -58,11 +59,11 @@ class Endpoint:
                 spent += step.tokens
                 if (
                     step.calls
-                    or step.ending == Ending.REFUSED
+                    or step.ending == ReplyStatus.REFUSED
                     or (step.text.strip() and not forced)
                 ):
                     break
-                if step.ending == Ending.CUT_OFF:
+                if step.ending == ReplyStatus.CUT_OFF:
                     raise ModelError("The model reached its token limit before it answered.")
                 if not forced:
                     raise Unusable("the reply was empty")
@@ -103,7 +104,10 @@ class Endpoint:
         for_the_sdk = {name: body.pop(name) for name in _FOR_THE_SDK if name in body}
         body |= body.pop("extra_body", {})  # Gemini has a field of this name, inside the SDK's
         if schemas:
-            body |= self.api.tools(schemas, choice, named=choice not in CHOICES)
+            named = {"type": "function", "function": {"name": choice}}
+            if self.api.name == "responses":
+                schemas, named = responses_schemas(schemas), {"type": "function", "name": choice}
+            body |= {"tools": schemas, "tool_choice": choice if choice in CHOICES else named}
         else:
             body["parallel_tool_calls"] = None  # refused in a request without tools
         if choice == "auto":

@@ -9,9 +9,10 @@ The transcript is a list of entries, each written whole before anything acts on 
 
 import secrets
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from sandbox.agent.tidy import sendable
-from sandbox.agent.values import Step, Tokens
+from sandbox.agent.values import Step, TokenUsage
 from sandbox.errors import RunError
 from sandbox.models import JsonObject, Result, ToolCall
 from sandbox.run import Run
@@ -41,8 +42,8 @@ class History:
         return [item for entry in self.entries for item in entry["items"]]
 
     @property
-    def tokens(self) -> Tokens:
-        return sum((Tokens(*step["tokens"]) for step in _steps(self.entries)), Tokens())
+    def tokens(self) -> TokenUsage:
+        return sum((TokenUsage(*step["tokens"]) for step in _steps(self.entries)), TokenUsage())
 
     @property
     def call_ids(self) -> set[str]:
@@ -67,10 +68,7 @@ class History:
         self._add(
             "step",
             step.items,
-            calls=[
-                {name: getattr(call, name) for name in ("name", "arguments", "provider_id", "api")}
-                for call in step.calls
-            ],
+            calls=list(map(asdict, step.calls)),
             text=step.text,
             tokens=[step.tokens.input, step.tokens.output],
             ending=step.ending,
@@ -92,7 +90,7 @@ class History:
         self._keep(number, entry)
 
     def _next_entries(self) -> Iterator[tuple[int, JsonObject]]:
-        """Passes over what lost a race for its position, and what is not history."""
+        """Skips notes, and entries whose position another process had already written."""
         stored = self.run.transcript.since(self._read_up_to)
         return (pair for pair in stored if pair[1].get("position") == len(self.entries))
 

@@ -8,7 +8,7 @@ from sandbox.agent.apis import APIS, usual_api
 from sandbox.agent.endpoint import CHOICES, Endpoint
 from sandbox.agent.history import History
 from sandbox.agent.transport import Client
-from sandbox.agent.values import Ending, Listener, Reply
+from sandbox.agent.values import Listener, Reply, ReplyStatus
 from sandbox.agent.waiting import Awaiting, Blocking, Waiting, drive
 from sandbox.errors import ModelError, RunError
 from sandbox.executor import Executor
@@ -131,16 +131,16 @@ class Agent:
                 results += await self._answer_calls(history, waiting)
                 if not history.open_calls:
                     continue
-                ending = Ending.PENDING
-            elif steps and steps[-1]["last"] and steps[-1]["ending"] == Ending.DONE:
-                ending = Ending.STEP_LIMIT
+                ending = ReplyStatus.PENDING
+            elif steps and steps[-1]["last"] and steps[-1]["ending"] == ReplyStatus.DONE:
+                ending = ReplyStatus.STEP_LIMIT
             elif steps and (steps[-1]["last"] or steps[-1] is history.last):
-                ending = Ending(steps[-1]["ending"])
+                ending = ReplyStatus(steps[-1]["ending"])
             else:
                 await self._ask_model(history, waiting)
                 continue
             run, text = history.run, steps[-1]["text"]
-            pending = run.pending if ending == Ending.PENDING else []
+            pending = run.pending if ending == ReplyStatus.PENDING else []
             return Reply(run.id, ending, text, results, pending, history.tokens, history.messages)
 
     async def _ask_model(self, history: History, waiting: Waiting) -> None:

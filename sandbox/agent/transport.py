@@ -8,6 +8,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
+from operator import attrgetter
 from typing import Any
 
 import httpx2
@@ -40,7 +41,7 @@ async def fetch(
     waiting: Waiting,
 ) -> tuple[Json, bool]:
     """The body of the reply, and whether its text went to `on_text` on the way."""
-    create = exchange.resource(client).with_raw_response.create
+    create = attrgetter(exchange.method)(client).with_raw_response.create
     reader = _Reader(exchange, on_text)
     try:
         if isinstance(client, openai.AsyncOpenAI):

@@ -6,7 +6,7 @@ from enum import StrEnum
 from sandbox.models import JsonObject, Result, ToolCall
 
 
-class Ending(StrEnum):
+class ReplyStatus(StrEnum):
     DONE = "done"
     PENDING = "pending"  # a call waits for approval
     STEP_LIMIT = "step_limit"  # the model was made to answer without tools
@@ -15,7 +15,7 @@ class Ending(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Tokens:
+class TokenUsage:
     input: int = 0
     output: int = 0
 
@@ -23,18 +23,18 @@ class Tokens:
     def total(self) -> int:
         return self.input + self.output
 
-    def __add__(self, other: "Tokens") -> "Tokens":
-        return Tokens(self.input + other.input, self.output + other.output)
+    def __add__(self, other: "TokenUsage") -> "TokenUsage":
+        return TokenUsage(self.input + other.input, self.output + other.output)
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
     run_id: str
-    status: Ending
+    status: ReplyStatus
     text: str
     results: list[Result]  # of the calls handled since `run` or `resume` was called
     pending: list[Result]  # the calls that wait for approval
-    tokens: Tokens  # of the whole conversation
+    tokens: TokenUsage  # of the whole conversation
     messages: list[JsonObject] = field(repr=False)  # the history, as the provider gets it
 
 
@@ -65,5 +65,5 @@ class Step:
     items: list[JsonObject]  # fit to go back as history
     calls: list[ToolCall]  # for the gate, with their arguments as they came
     text: str
-    tokens: Tokens
-    ending: Ending  # if it is the last step
+    tokens: TokenUsage
+    ending: ReplyStatus  # of the whole reply, if this step turns out to be the last

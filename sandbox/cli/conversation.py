@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sandbox.agent import Agent, Ending, Reply
+from sandbox.agent import Agent, Reply, ReplyStatus
 from sandbox.agent.history import History
 from sandbox.approvals import ask_in_terminal
 from sandbox.cli import model
@@ -22,11 +22,11 @@ from sandbox.run import Run
 INTERRUPTED = 130
 
 _ENDINGS = {
-    Ending.DONE: (0, ""),
-    Ending.PENDING: (WAITING, ""),
-    Ending.STEP_LIMIT: (0, "The step limit was reached, so the work may be unfinished."),
-    Ending.CUT_OFF: (FAILED, "The answer was cut off at the token limit."),
-    Ending.REFUSED: (FAILED, "The model or its provider refused to answer."),
+    ReplyStatus.DONE: (0, ""),
+    ReplyStatus.PENDING: (WAITING, ""),
+    ReplyStatus.STEP_LIMIT: (0, "The step limit was reached, so the work may be unfinished."),
+    ReplyStatus.CUT_OFF: (FAILED, "The answer was cut off at the token limit."),
+    ReplyStatus.REFUSED: (FAILED, "The model or its provider refused to answer."),
 }
 
 

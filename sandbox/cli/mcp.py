@@ -54,7 +54,7 @@ def mcp(
     if not has_sdk():
         raise SandboxError(NO_SDK)
     from sandbox.executor import Executor
-    from sandbox.integrations.mcp import claim_standard_streams, make_server, serve
+    from sandbox.mcp.server import claim_standard_streams, make_server, serve
 
     known = parse_context(context)
     # Python's own handler would wait for the client's next line. Workers end with this process.
@@ -86,17 +86,17 @@ def list_tools(
         except PolicyError as error:
             note(f"error: {error}")
             failed = True
-    held = [row for row in rows if row["state"] in ("changed", "gone")]
+    changed = [row for row in rows if row["state"] in ("changed", "gone")]
     if as_json:
         say_json(rows)
     else:
         for row in rows:
             say(one_line(f"{row['server']}  {row['state']:<8}  {row['tool']}"))
-        for row in held:
+        for row in changed:
             say(f"\n{_difference(row)}")
-    if held:
+    if changed:
         note("These are held back. To let a change through: sandbox servers accept SERVER [TOOL]")
-    raise typer.Exit(FAILED if held or failed else 0)
+    raise typer.Exit(FAILED if changed or failed else 0)
 
 
 @servers_app.command()
@@ -117,9 +117,9 @@ def accept(
     for name in sorted(set(tools or ()) - listed.keys()):
         raise typer.BadParameter(f"{server} offers no {name!r}.{did_you_mean(name, listed)}")
     rows = [row for row in _compare(served) if row["tool"] in (tools or listed)]
-    held = [row for row in rows if row["state"] in ("changed", "gone")]
+    changed = [row for row in rows if row["state"] in ("changed", "gone")]
     accepted = 0
-    for row in held:
+    for row in changed:
         name = row["tool"]
         try:
             definition = served.usable(listed[name])
@@ -131,9 +131,9 @@ def accept(
             served.pins.replace(name, definition)
             accepted += 1
             note(f"Accepted {name}. A program that is running uses it after its next start.")
-    if not held:
+    if not changed:
         note("Nothing has changed.")
-    raise typer.Exit(FAILED if accepted < len(held) else 0)
+    raise typer.Exit(FAILED if accepted < len(changed) else 0)
 
 
 def _servers(path: Path, store: str | None, isolation: str | None) -> dict[str, "Served"]:

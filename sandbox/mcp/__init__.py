@@ -1,1 +1,1 @@
-"""The MCP servers that a policy names. The SDK is imported only when one of them starts."""
+"""The client of a policy's MCP servers, and `sandbox mcp`'s server. The SDK is imported late."""

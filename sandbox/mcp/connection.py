@@ -36,7 +36,7 @@ for _name in ("client", "mcp.client.streamable_http", "mcp.shared.jsonrpc_dispat
     logging.getLogger(_name).addFilter(_as_plain_line)
 
 
-class Connection:
+class ServerConnection:
     """It offers the server nothing: no roots, no sampling and no questions to the user."""
 
     def __init__(self, link: Link, *, shakes_hands: bool) -> None:

@@ -11,11 +11,11 @@ from sandbox.errors import PolicyError
 from sandbox.grants import inside
 from sandbox.isolation.job import Ending
 from sandbox.mcp import setup
+from sandbox.mcp.client import Server, ServerRunner
 from sandbox.mcp.installation import advice, locate
 from sandbox.mcp.link import Link, ServerFailure
 from sandbox.mcp.pins import Pins, spelled
 from sandbox.mcp.results import read_result
-from sandbox.mcp.server import Server, ServerRunner
 from sandbox.models import Isolation, JsonObject, Outcome
 from sandbox.policy import ToolPolicy
 from sandbox.registry import sources

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from sandbox import Agent
-from sandbox.agent import Listener, Tokens
+from sandbox.agent import Listener, TokenUsage
 from sandbox.agent.history import History
 from sandbox.errors import RunError
 from sandbox.store import runs
@@ -29,7 +29,7 @@ def test_a_conversation_with_several_calls_in_a_turn(talk, mode):
     heard = Recorder()
     agent, model = talk(*sum_script(), system="Be brief.", listener=heard, **mode)
     reply = agent.run("17*23?")
-    assert (reply.status, reply.text, reply.tokens) == ("done", "结果是 391。", Tokens(20, 6))
+    assert (reply.status, reply.text, reply.tokens) == ("done", "结果是 391。", TokenUsage(20, 6))
     product, noted = answers(model.requests[1])
     assert "391" in product
     assert noted == "noted 你好"

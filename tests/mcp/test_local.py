@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from sandbox.errors import PolicyError
-from sandbox.mcp import server
+from sandbox.mcp import client
 from tests.mcp.helpers import eventually, names, records
 
 HERE = Path(__file__).parent
@@ -313,7 +313,7 @@ def test_a_shared_server_serves_all_runs(unruly):
 
 
 def test_a_run_is_told_when_its_server_has_forgotten(unruly, monkeypatch):
-    monkeypatch.setattr(server, "PerRun", partial(server.PerRun, most=1))
+    monkeypatch.setattr(client, "PerRun", partial(client.PerRun, most=1))
     executor = unruly()
     run = executor.start()
     who(run)
@@ -324,7 +324,7 @@ def test_a_run_is_told_when_its_server_has_forgotten(unruly, monkeypatch):
 
 
 def test_a_server_that_hangs_at_start_is_waited_for_once(unruly, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(server, "LEAST_START_SECONDS", 1)
+    monkeypatch.setattr(client, "LEAST_START_SECONDS", 1)
     run = unruly(limits={"timeout": "2s"}).start()
     (tmp_path / "workspace" / "hang").touch()
     started = time.monotonic()
