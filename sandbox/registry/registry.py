@@ -23,6 +23,7 @@ from sandbox.tools.builtin.catalog import BUILTINS, Builtin
 from sandbox.tools.definition import Definition, define
 from sandbox.tools.entry import Entry
 from sandbox.tools.tool import Tool
+from sandbox.tools.wire import shown_names
 
 AnyTool = Tool[..., Any]
 
@@ -53,6 +54,8 @@ class Registry:
             name: ToolFacts(o.schema, o.description, o.grants, o.isolation, o.builtin)
             for name, o in self.offers.items()
         }
+        self.shown_names = shown_names(self.offers)
+        self._by_shown_name = {shown: name for name, shown in self.shown_names.items()}
         self.judge = Judge(policy, facts)
         self.close = weakref.finalize(self, _close, [o.runner for o in self.offers.values()])
 
@@ -61,6 +64,10 @@ class Registry:
         for offer in self.offers.values():
             offer.runner.end_run(run_id)
 
+    def policy_name(self, sent: str) -> str:
+        """The policy's name for the tool that the model knows as `sent`."""
+        return self._by_shown_name.get(sent, sent)
+
     def schemas(self) -> list[JsonObject]:
         from copy import deepcopy
 
@@ -68,7 +75,7 @@ class Registry:
             {
                 "type": "function",
                 "function": {
-                    "name": offer.name,
+                    "name": self.shown_names[offer.name],
                     "description": offer.description,
                     "parameters": deepcopy(offer.schema),
                 },
