@@ -1,10 +1,13 @@
 """Checks records and checkpoints in order, wherever they come from."""
 
+import re
 from dataclasses import dataclass
 
 from sandbox.errors import AuditError
 from sandbox.store.keys import Checkpoint, Key
 from sandbox.store.records import GENESIS, digest
+
+_RESTORE = re.compile(r'{"seq":\d+,"time":\d+,"kind":"restore",')
 
 
 class Broken(AuditError):
@@ -22,17 +25,21 @@ class Chain:
     seq: int = 0
     hash: str = GENESIS
     signed: int = 0  # the last record under a signature
+    count: int = 0
+    count_signed: int = 0
 
     def add(self, seq: int, line: str, claimed: str, seal: str = "") -> None:
-        # 1. The numbers have no gaps.
-        if seq > self.seq + 1:
+        # 1. The numbers have no gaps, but for the one that a restore leaves.
+        if seq > self.seq and _RESTORE.match(line):
+            pass
+        elif seq > self.seq + 1:
             gone = (
                 f"Record {seq - 1} is"
                 if seq == self.seq + 2
                 else f"Records {self.seq + 1} to {seq - 1} are"
             )
             raise Broken(self.seq + 1, f"{gone} missing, or out of order.")
-        if seq != self.seq + 1:
+        elif seq != self.seq + 1:
             raise Broken(seq, f"Record {seq} is out of place: it was inserted, or moved.")
         # 2. The hash covers the record, and the hash before it.
         if digest(self.hash + line) != claimed:
@@ -42,7 +49,7 @@ class Chain:
         # 3. The seal shows that the holder of the key wrote it.
         if self.key and seal != self.key.seal(claimed):
             raise Broken(seq, f"Record {seq} was written, or its hash recomputed, without the key.")
-        self.seq, self.hash = seq, claimed
+        self.seq, self.hash, self.count = seq, claimed, self.count + 1
 
     def confirm(self, checkpoint: Checkpoint, purpose: str = "checkpoint") -> None:
         """Call it right after the checkpoint's record, or at the end if there is no such record."""
@@ -70,4 +77,4 @@ class Chain:
                 f"Records {first} to {checkpoint.seq} are not the ones that were signed: the chain"
                 " was recomputed from one of them on.",
             )
-        self.signed = self.seq
+        self.signed, self.count_signed = self.seq, self.count

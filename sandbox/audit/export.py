@@ -36,7 +36,7 @@ def write_jsonl(store: Store, out: TextIO, progress: Progress | None = None) -> 
             out.write(f'{line[:-1]},"hash":"{record.hash}"}}\n')
     end = store.key.sign(chain.seq, chain.hash, "export")
     out.write(to_json({"end": end._asdict()}) + "\n")
-    chain.signed = chain.seq
+    chain.count_signed = chain.count
     return Report.of(chain)
 
 

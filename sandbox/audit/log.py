@@ -46,7 +46,7 @@ class AuditLog:
             else whole.start
         )
         found = search.find(self._sql, query, self._context, range(start, stop), limit + 1, True)
-        more = start if start > whole.start else None
+        more = search.last_before(self._sql, start) + 1 if start > whole.start else None
         return Page(self._views(found[:limit]), found[limit - 1][0] if len(found) > limit else more)
 
     def newest(self, query: Query = _EVERYTHING, page: int = _STREAMED) -> Iterator[CallView]:

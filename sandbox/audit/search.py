@@ -46,13 +46,24 @@ def last_seq(sql: Sql) -> int:
     return int(sql("SELECT max(seq) FROM records")[0][0] or 0)
 
 
+def last_before(sql: Sql, seq: int) -> int:
+    return int(sql("SELECT max(seq) FROM records WHERE seq < ?", (seq,))[0][0] or 0)
+
+
 def span(sql: Sql, query: Query) -> range:
-    """The numbers of the records within the query's times."""
-    end = last_seq(sql) + 1
-    return range(
-        _first_from(sql, query.since, end) if query.since else 1,
-        _first_from(sql, query.until, end) if query.until else end,
-    )
+    """Numbers that take in all records within the query's times. Times follow no order."""
+    if not (query.since or query.until):
+        return range(1, last_seq(sql) + 1)
+    timely = f"SELECT seq FROM records WHERE {HAS_STATUS} AND time >= ? AND time < ?"  # nosec B608
+    statement = f"SELECT min(seq), max(seq) FROM ({timely} UNION ALL SELECT seq FROM running) a"  # nosec B608
+    [(first, last)] = sql(statement, _times(query))
+    return range(first or 1, (last or 0) + 1)
+
+
+def _times(query: Query) -> tuple[int, int]:
+    return as_moment(query.since) if query.since else 0, as_moment(
+        query.until
+    ) if query.until else 2**62
 
 
 def find(
@@ -61,6 +72,9 @@ def find(
     """The newest or oldest matches: for each, its latest record's number and the call's id."""
     conditions = ["seq >= ? AND seq < ?", _IS_LATEST]
     values: list[object] = [within.start, within.stop]
+    if query.since or query.until:
+        conditions.append("time + 0 >= ? AND time + 0 < ?")
+        values += _times(query)
     if context:
         condition, pairs = runs.within(sql, "records", context)
         conditions.append(condition)
@@ -94,16 +108,6 @@ def _index_ranges(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
                 yield f"{is_open} AND status || '' = ?{unindexed_tool}", (name, *tool)
             else:
                 yield f"{HAS_STATUS} AND status = ?{' AND tool = ?' * len(tool)}", (name, *tool)
-
-
-def _first_from(sql: Sql, when: datetime, end: int) -> int:
-    """Times never fall along the log, so this is a binary search."""
-    moment, low = as_moment(when), 1
-    while low < end:
-        middle = (low + end) // 2
-        rows = sql("SELECT time FROM records WHERE seq >= ? ORDER BY seq LIMIT 1", (middle,))
-        low, end = (middle + 1, end) if rows and rows[0][0] < moment else (low, middle)
-    return low
 
 
 def _pattern(text: str) -> str:

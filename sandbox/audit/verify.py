@@ -16,7 +16,7 @@ from sandbox.models import JsonObject, Status
 from sandbox.store import Store
 from sandbox.store.database import Sql
 from sandbox.store.keys import Checkpoint, read_head, staged
-from sandbox.store.records import APPROVED, RUNNING, Record, pages, to_json
+from sandbox.store.records import APPROVED, EVERY_RUN, RUNNING, Record, pages, select, to_json
 
 Progress = Callable[[int, int], object]  # how much is done, of how much
 
@@ -38,10 +38,10 @@ class Report:
     @classmethod
     def of(cls, chain: Chain, error: AuditError | None = None) -> "Report":
         first_bad = error.seq if isinstance(error, Broken) else None
-        sound = chain.seq if first_bad is None else max(0, min(chain.seq, first_bad - 1))
+        sound = chain.count if first_bad is None else max(0, min(chain.count, first_bad - 1))
         when = datetime.now(UTC).isoformat(timespec="seconds")
         problem = None if error is None else str(error)
-        signed = min(chain.signed, sound)
+        signed = min(chain.count_signed, sound)
         return cls(error is None, sound, signed, first_bad, problem, when)
 
     def as_json(self) -> JsonObject:
@@ -83,9 +83,9 @@ def state(store: Store) -> Verification:
         last = Report(**json.loads(_report_file(store).read_bytes()))
     try:
         head = read_head(store.database.head_file)
-    except AuditError as error:
+    except StoreError as error:
         problem = str(error)
-    if head and not head.is_in(sql):
+    if head and not head.fits(sql, None):
         problem = f"The log no longer holds record {head.seq} as it was signed."
     return Verification(last_seq(sql), head.seq if head else 0, problem, last)
 
@@ -96,12 +96,17 @@ def walk(
     """Each record with its line, and each checkpoint, as soon as it has been checked."""
     database = store.database
     # Head, checkpoints, records: each is written after the next, so must be read before it.
-    head = read_head(database.head_file)
+    try:
+        head = read_head(database.head_file)
+    except StoreError as error:
+        raise AuditError(str(error)) from None
     [(signed_to,)] = database.search("SELECT max(seq) FROM checkpoints")
     end, listed = _open_calls(database.search)
     if end or head or signed_to:
         _use_own_key(store, chain)
-    marks = _checkpoints(database.search, signed_to or 0, head)
+    restores = select(database.search, "run_id = ? AND kind = 'restore'", EVERY_RUN)
+    is_excused = head and any(record.seq > head.seq for record in restores)
+    marks = _checkpoints(database.search, signed_to or 0, None if is_excused else head)
     mark = next(marks, None)
     still_open: dict[str, int] = {}
     for page in pages(database.search, "seq <= ?", end, after=_LOWEST):

@@ -1,5 +1,7 @@
 """Everything that outlasts a process: the log, waiting requests, budgets and transcripts."""
 
-from sandbox.store.store import Store, Writer, open_store, state_folder
+from sandbox.store.database import Statement
+from sandbox.store.records import Entry
+from sandbox.store.store import Change, Check, Store, Writer, open_store, state_folder
 
-__all__ = ["Store", "Writer", "open_store", "state_folder"]
+__all__ = ["Change", "Check", "Entry", "Statement", "Store", "Writer", "open_store", "state_folder"]

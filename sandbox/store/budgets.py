@@ -6,42 +6,59 @@ from functools import lru_cache
 
 from sandbox.errors import OverBudget
 from sandbox.models import Charge
-from sandbox.store.database import Sql
+from sandbox.store.database import Sql, Statement
 from sandbox.store.records import digest, now, to_json
 
 # Decimal, so that 0.1 and 0.2 fit in 0.3; and with enough digits to add any floats exactly.
 _EXACT = Context(prec=700)
 _LATEST = (
-    "SELECT time, total FROM spending WHERE account = ? AND time <= ? ORDER BY time DESC LIMIT 1"
+    "SELECT time, total, coalesce(clock, time) FROM spending"
+    " WHERE account = ? AND time <= ? ORDER BY time DESC LIMIT 1"
 )
+_ADD = "INSERT INTO spending VALUES (?, ?, ?, ?)"
 _FOR_EVER = 2**62
+_SKEW = 1_000_000  # microseconds by which two machines' clocks may differ
+
+
+def plan(
+    sql: Sql, run_id: str, charges: Iterable[Charge]
+) -> tuple[list[Statement], OverBudget | None]:
+    """What to write, and the refusal if one of the charges does not fit."""
+    statements = []
+    for charge in charges:
+        amount = Decimal(str(charge.amount))
+        if not amount.is_finite() or amount < 0:
+            return [], OverBudget("An amount that counts toward a budget must be zero or more.")
+        account = (run_id if charge.per_run else "") + _hashed(charge.account)
+        last_time, last_total, last_clock = _latest(sql, account, _FOR_EVER)
+        clock = now()
+        time = max(clock, last_time + 1)
+        if clock < last_time - _SKEW:
+            # The clock has been set back, and nobody can tell which reading was right. The
+            # account's own time goes on from where it was, so each charge counts for one window.
+            time += max(0, clock - last_clock)
+        spent = total = _EXACT.add(last_total, amount)
+        if charge.window is not None:
+            start = max(0, time - int(charge.window * 1e6))
+            spent = _EXACT.subtract(total, _latest(sql, account, start)[1])
+        if spent > Decimal(str(charge.maximum)):
+            new_reading = Statement(_ADD, (account, time, str(last_total), clock))
+            return [new_reading] if clock < last_clock else [], OverBudget(charge.refusal)
+        statements.append(Statement(_ADD, (account, time, str(total), clock)))
+    return statements, None
 
 
 def check(sql: Sql, run_id: str, charges: Iterable[Charge]) -> None:
-    for charge in charges:
-        _entry(sql, run_id, charge)
+    if refusal := plan(sql, run_id, charges)[1]:
+        raise refusal
 
 
 def reserve(sql: Sql, run_id: str, charges: Iterable[Charge]) -> None:
-    """Within the transaction that starts the call, which `OverBudget` undoes as a whole."""
     for charge in charges:
-        sql("INSERT INTO spending VALUES (?, ?, ?)", _entry(sql, run_id, charge))
-
-
-def _entry(sql: Sql, run_id: str, charge: Charge) -> tuple[str, int, str]:
-    amount = Decimal(str(charge.amount))
-    if not amount.is_finite() or amount < 0:
-        raise OverBudget("An amount that counts toward a budget must be zero or more.")
-    account = (run_id if charge.per_run else "") + _hashed(charge.account)
-    last, total = _total(sql, account, _FOR_EVER)
-    spent = total = _EXACT.add(total, amount)
-    clock = now()
-    if charge.window is not None:
-        start = max(0, clock - int(charge.window * 1e6))
-        spent = _EXACT.subtract(total, _total(sql, account, start)[1])
-    if spent > Decimal(str(charge.maximum)):
-        raise OverBudget(charge.refusal)
-    return account, max(clock, last + 1), str(total)
+        statements, refusal = plan(sql, run_id, [charge])
+        if refusal:
+            raise refusal
+        sql(*statements[0])
 
 
 @lru_cache(maxsize=1024)
@@ -50,6 +67,6 @@ def _hashed(account: str) -> str:
     return digest(to_json(account))[:32]
 
 
-def _total(sql: Sql, account: str, until: int) -> tuple[int, Decimal]:
-    [(time, total)] = sql(_LATEST, (account, until)) or [(0, "0")]
-    return time, Decimal(total)
+def _latest(sql: Sql, account: str, until: int) -> tuple[int, Decimal, int]:
+    [(time, total, clock)] = sql(_LATEST, (account, until)) or [(0, "0", 0)]
+    return time, Decimal(total), clock

@@ -8,18 +8,26 @@ Every step names the record that it follows, and fails if that is no longer the 
 why an approval is used once, whoever races for it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sandbox.models import JsonObject, Status
-from sandbox.store.database import Sql
-from sandbox.store.records import APPROVED, RUNNING, Record, now, select
-from sandbox.store.store import Store, Writer
+from sandbox.models import Charge, JsonObject, Status
+from sandbox.store.database import Sql, Statement
+from sandbox.store.records import APPROVED, RUNNING, Entry, Record, now, select
+from sandbox.store.store import Change, Check, Store, Writer
 
 EXPIRED = "The request for approval expired, so the call did not run."
 CUT_OFF = (
     "The program was stopped while this call ran, so it may or may not have taken effect."
     " Check that before you repeat it."
 )
+NOT_STARTED = "This call did not run, because it could not be recorded. Tell the user."
+
+# For a statement that needs the number of the record that its change appends.
+LATEST = "(SELECT max(seq) FROM records WHERE call_id = ?)"
+_HAS_MOVED = f"SELECT 1 WHERE coalesce({LATEST}, 0) <> ?"  # nosec B608
+_START = f"INSERT INTO running VALUES ({LATEST}, ?)"  # nosec B608
+_STOP = "DELETE FROM running WHERE seq IN (SELECT seq FROM records WHERE call_id = ?)"
 
 
 class Overtaken(Exception):
@@ -95,22 +103,72 @@ def mark_running(sql: Sql, record: Record, owner: int) -> None:
     sql("INSERT INTO running VALUES (?, ?)", (record.seq, owner))
 
 
-def finish(writer: Writer, started: Record, status: str, body: JsonObject) -> Record:
-    """Also after `unknown`: a process that only lost its connection still has the last word."""
-    writer.sql("DELETE FROM running WHERE seq = ?", (started.seq,))
-    return writer.append("outcome", started.run_id, body, started.call_id, started.tool, status)
+def move(
+    store: Store,
+    entry: Entry,
+    *more: Entry,
+    after: int | None = None,
+    charges: Sequence[Charge] = (),
+    checks: Sequence[Check] = (),
+    statements: Sequence[Statement] = (),
+    durable: bool = False,
+) -> Record:
+    """Take a call to the state of `entry`.
+
+    `after` is the number of the call's latest record, or 0 if it should have none. With None
+    nothing is checked, which suits a new call with a random id. A call that starts takes its
+    `charges`; for any other they only have to fit.
+    """
+    starts = entry.status == RUNNING
+    if after is not None:
+        checks = (Check(_HAS_MOVED, (entry.call_id, after), Overtaken), *checks)
+    if starts:
+        owner = store.database.presence()
+        statements = (Statement(_START, (entry.call_id, owner)), *statements)
+    elif entry.kind == "outcome":
+        statements = (Statement(_STOP, (entry.call_id,)), *statements)
+    change = Change((entry, *more), checks, statements, durable, charges, spends=starts)
+    try:
+        record = store.commit(change)[0]
+        if starts and after:
+            store.sign()  # the head must show that an approval was used, should a backup return
+    except BaseException:
+        if starts and change.records:  # the commit may have got through, though its answer did not
+            _end_later(store, change.records[0], Status.ERROR, {"content": NOT_STARTED})
+        raise
+    return record
 
 
-def finish_later(store: Store, started: Record, status: str, body: JsonObject) -> None:
-    """After a failed write, of which it is not known whether it reached the store."""
+def _end_later(store: Store, started: Record, status: str, body: JsonObject) -> None:
+    def end() -> None:
+        records = history(store.read, started.call_id)
+        last = records[-1] if started.hash in (record.hash for record in records) else None
+        if last and last.status in (RUNNING, Status.UNKNOWN):
+            try:
+                move(store, last.followed_by("outcome", status, body), after=last.seq)
+            except Overtaken:
+                end()
 
-    def write() -> None:
-        with store.write() as writer:
-            records = history(writer.sql, started.call_id)
-            if started in records and records[-1].status in (RUNNING, Status.UNKNOWN):
-                finish(writer, started, status, body)
+    store.retry(end)
 
-    store.retry(write)
+
+def finish(store: Store | Writer, started: Record, status: str, body: JsonObject) -> Record:
+    """End a running call. If that fails, it raises, and is tried again in the background.
+
+    It also follows `unknown`: a process that only lost its connection still has the last word.
+    """
+    if isinstance(store, Writer):
+        store.sql("DELETE FROM running WHERE seq = ?", (started.seq,))
+        return store.append("outcome", started.run_id, body, started.call_id, started.tool, status)
+
+    try:
+        return move(store, started.followed_by("outcome", status, body))
+    except BaseException:
+        _end_later(store, started, status, body)
+        raise
+
+
+finish_later = _end_later
 
 
 def withdraw(writer: Writer, last: Record, body: JsonObject) -> None:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from sandbox.errors import StoreError
 
@@ -20,6 +20,11 @@ class Sql(Protocol):
     """Runs one statement, with `?` for each parameter."""
 
     def __call__(self, statement: str, parameters: Sequence[object] = (), /) -> list[Row]: ...
+
+
+class Statement(NamedTuple):
+    sql: str
+    parameters: Sequence[object] = ()
 
 
 class Connection(Protocol):
@@ -68,7 +73,7 @@ class Database(ABC):
             try:
                 self._begin(connection, durable)
                 yield connection.run
-                connection.run("COMMIT")
+                self._commit(connection)
             except BaseException:
                 with suppress(*self.failures):
                     connection.run("ROLLBACK")
@@ -121,6 +126,9 @@ class Database(ABC):
 
     @abstractmethod
     def _begin(self, connection: Connection, durable: bool) -> None: ...
+
+    def _commit(self, connection: Connection) -> None:
+        connection.run("COMMIT")
 
     @abstractmethod
     def _before_fork(self) -> None: ...

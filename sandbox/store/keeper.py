@@ -27,13 +27,13 @@ class Keeper:
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
         # What this process wrote is signed, not whatever the database holds by then.
-        self._written = self._signed = (0, "")
+        self.written = self._signed = (0, "")
         self._warned = False
         self._owed: deque[Callable[[], object]] = deque()
 
     def wrote(self, seq: int, record_hash: str) -> None:
         with self._lock:
-            self._written = max(self._written, (seq, record_hash))
+            self.written = max(self.written, (seq, record_hash))
             self._wake()
 
     def retry(self, write: Callable[[], object]) -> None:
@@ -47,7 +47,7 @@ class Keeper:
             while self._owed:
                 self._owed[0]()
                 self._owed.popleft()
-            written = self._written
+            written = self.written
             if written != self._signed:
                 # First, so that a power cut cannot leave the head ahead of the records.
                 self._database.flush()
@@ -72,7 +72,7 @@ class Keeper:
     def _keep(self) -> None:
         while not self._stopping.wait(INTERVAL):
             with self._lock:
-                if self._written == self._signed and not self._owed:
+                if self.written == self._signed and not self._owed:
                     self._thread = None
                     return
             self._try_work()
@@ -89,10 +89,13 @@ class Keeper:
             staged(path, to_json(checkpoint._asdict())) as new_head,
             self._database.transaction() as sql,  # also keeps other processes off the head
         ):
-            sql("INSERT INTO checkpoints VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", checkpoint)
+            if sql("SELECT 1 FROM records WHERE seq = ? AND hash = ?", checkpoint[:3:2]):
+                sql(
+                    "INSERT INTO checkpoints VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", checkpoint
+                )
             head = read_head(path)
             # A head that no longer fits is the evidence, so it stays.
-            fits = head is None or head.is_in(sql)
+            fits = head is None or head.fits(sql, self._key)
             if fits and (head is None or head.seq < checkpoint.seq):
                 os.replace(new_head, path)
         if not fits and not self._warned:

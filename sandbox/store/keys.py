@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sandbox.errors import AuditError, StoreError
+from sandbox.errors import StoreError
 from sandbox.store.database import Database, Sql
+from sandbox.store.records import EVERY_RUN, GENESIS, Record, digest, select
 
 _IS_TAKEN = "SELECT 1 FROM signer UNION ALL SELECT 1 FROM records LIMIT 1"
 
@@ -28,8 +29,8 @@ class Checkpoint(NamedTuple):
         # The purpose keeps a checkpoint from posing as the end of a shortened export.
         return f"toolcall-sandbox {purpose} {self.seq} {self.hash}".encode()
 
-    def is_in(self, sql: Sql) -> bool:
-        return sql("SELECT hash FROM records WHERE seq = ?", (self.seq,)) == [(self.hash,)]
+    def fits(self, sql: Sql, key: "Key | None") -> bool:
+        return is_kept(sql, key, self.seq, self.hash)
 
     def is_genuine(self, purpose: str) -> bool:
         from cryptography.exceptions import InvalidSignature
@@ -71,6 +72,22 @@ class Key:
         return unsigned._replace(signature=self._private.sign(unsigned.message(purpose)).hex())
 
 
+def is_kept(sql: Sql, key: Key | None, seq: int, record_hash: str) -> bool:
+    """Whether the log still holds a record, or else a person has accepted that it is lost."""
+    if sql("SELECT hash FROM records WHERE seq = ?", (seq,)) == [(record_hash,)]:
+        return True
+    restores = select(sql, "run_id = ? AND kind = 'restore' AND seq > ?", EVERY_RUN, seq)
+    return any(key is None or is_intact(sql, key, record) for record in restores)
+
+
+def is_intact(sql: Sql, key: Key, record: Record) -> bool:
+    """Whether one record fits its hash and its seal."""
+    rows = sql("SELECT hash FROM records WHERE seq < ? ORDER BY seq DESC LIMIT 1", (record.seq,))
+    if digest((rows[0][0] if rows else GENESIS) + record.line()) != record.hash:
+        return False
+    return record.seal == key.seal(record.hash)
+
+
 def key_of(database: Database) -> Key:
     """A store has one key, on however many machines. The first to need it makes it."""
     path = database.key_file
@@ -102,7 +119,7 @@ def read_head(path: Path) -> Checkpoint | None:
     except FileNotFoundError:
         return None
     except (OSError, ValueError, TypeError) as error:
-        raise AuditError(f"The log's head {path} cannot be read: {error}") from error
+        raise StoreError(f"The log's head {path} cannot be read: {error}") from error
 
 
 @contextmanager

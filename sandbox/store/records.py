@@ -3,16 +3,18 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from json.encoder import encode_basestring_ascii as quoted
+from typing import NamedTuple
 
 from sandbox.errors import AuditError
-from sandbox.models import JsonObject, Result, Status
+from sandbox.models import Json, JsonObject, Result, Status
 from sandbox.store.database import Sql
 
 GENESIS = "0" * 64  # stands for the hash before the first record
+EVERY_RUN = "*"  # in place of a run's id, for a record that concerns them all
 COLUMNS = "seq, time, kind, run_id, call_id, tool, status, body, hash, seal"
 
 # What a call can be in the log, besides the statuses of a `Result`.
@@ -22,7 +24,7 @@ HELD = "held"  # behind an earlier call of its batch, which is pending
 ENDED = frozenset(status.value for status in Status) - {Status.PENDING.value}
 STATUSES = (*(status.value for status in Status), APPROVED, RUNNING, HELD)
 
-_PAGE = 200
+PAGE = 200
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 # ASCII, so that NUL and lone surrogates are stored like any other text.
@@ -47,11 +49,69 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+class Entry(NamedTuple):
+    """A record that is yet to be written."""
+
+    kind: str
+    run_id: str
+    body: JsonObject
+    call_id: str = ""
+    tool: str = ""
+    status: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Details:
+    """What the records of a call say about it. Each record gives some of these."""
+
+    arguments: JsonObject | None = None  # as last judged; None if they were not JSON
+    unparsed: str | None = None
+    verdict: str | None = None  # None: it never reached the policy
+    why: Sequence[str] = ()
+    rules: Sequence[JsonObject] = ()  # each: verdict, condition, line
+    policy: str = ""
+    definition: str | None = None
+    isolation: str | None = None  # kernel; or process or host, which do not confine
+    provider_id: str | None = None
+    approver: str | None = None
+    action: str | None = None  # the approver's: approve, edit or reject
+    reason: str | None = None
+    allowance: str | None = None
+    content: str | None = None  # what the model was told
+    value: Json = None
+    limit: str | None = None
+    printed: str = ""
+    connections: Sequence[JsonObject] = ()
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    cancelled: bool = False
+    expired: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Body(Details):
+    """All that one record can say, whatever its kind."""
+
+    text: str = ""  # user, untrusted
+    context: JsonObject = field(default_factory=dict)  # run
+    policy_path: str = ""  # run
+    labels: JsonObject = field(default_factory=dict)  # decision: for provenance
+    sent: str | None = None  # a keyed call's first record: a hash of the call, in format 1
+    sent_hash: str | None = None  # the same, as a keyed hash
+    binding: str | None = None  # a request, or its answer: a digest of the request's row
+    request: str = ""  # join: the call that it waits with
+    id: str = ""  # allowance, revocation
+
+
+_BODY_FIELDS = frozenset(each.name for each in fields(Body))
+
+
 @dataclass(slots=True)
 class Record:
     seq: int
     time: int
-    kind: str  # run, user, untrusted, decision, join, answer, outcome, allowance or revocation
+    kind: str  # docs/audit.md lists them
     run_id: str
     call_id: str
     tool: str
@@ -71,8 +131,16 @@ class Record:
             raise AuditError(f"Record {self.seq} is damaged. Run `sandbox audit verify`.") from None
 
     @property
+    def details(self) -> Body:
+        return Body(**{name: v for name, v in self.body.items() if name in _BODY_FIELDS})
+
+    @property
     def when(self) -> datetime:
         return as_datetime(self.time)
+
+    def followed_by(self, kind: str, status: str, body: JsonObject) -> Entry:
+        """The next record of the same call."""
+        return Entry(kind, self.run_id, body, self.call_id, self.tool, status)
 
     def line(self) -> str:
         """Everything that is ever displayed of this record, as one JSON object."""
@@ -100,10 +168,8 @@ def select(sql: Sql, condition: str, *parameters: object) -> list[Record]:
 def pages(sql: Sql, condition: str, *parameters: object, after: int = 0) -> Iterator[list[Record]]:
     """In order, a few at a time: no long read holds up the writers, or fills the memory."""
     while True:
-        page = select(
-            sql, f"{condition} AND seq > ? ORDER BY seq LIMIT {_PAGE}", *parameters, after
-        )
+        page = select(sql, f"{condition} AND seq > ? ORDER BY seq LIMIT {PAGE}", *parameters, after)
         yield page
-        if len(page) < _PAGE:
+        if len(page) < PAGE:
             return
         after = page[-1].seq

@@ -3,17 +3,31 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from itertools import starmap
 
 from sandbox.errors import RunError
 from sandbox.models import Call, Event, Json, JsonObject, Status
 from sandbox.store import calls
 from sandbox.store.database import Sql
-from sandbox.store.records import ENDED, Record, canonical, digest, now, pages, select, to_json
+from sandbox.store.records import (
+    COLUMNS,
+    ENDED,
+    EVERY_RUN,
+    PAGE,
+    Record,
+    canonical,
+    digest,
+    now,
+    select,
+    to_json,
+)
 from sandbox.store.store import Store
 from sandbox.text import one_line
 
 FEW_RUNS = 500
+
+_OF_RUN = f"SELECT {COLUMNS} FROM records WHERE run_id = ? AND seq > ?"  # nosec B608
+_SINCE = f"{_OF_RUN} UNION ALL {_OF_RUN} ORDER BY seq LIMIT {PAGE}"
 
 
 def begin(store: Store, body: JsonObject, prompt: str) -> str:
@@ -61,11 +75,13 @@ def has(sql: Sql, run_id: str, context: Mapping[str, Json]) -> bool:
 
 def events(sql: Sql, run_id: str, after: int = 0) -> Iterator[Event]:
     decisions: dict[str, Record] = {}
-    for record in chain.from_iterable(pages(sql, "run_id = ?", run_id, after=after)):
+    for record in _own_and_general(sql, run_id, after):
         if record.kind == "user":
             yield Event(record.seq, "user", record.body["text"])
         elif record.kind == "untrusted":
             yield Event(record.seq, "untrusted", record.body["text"])
+        elif record.kind == "restore":  # what the run read since the backup is not known
+            yield Event(record.seq, "untrusted", "")
         elif record.kind == "decision":
             decisions[record.call_id] = record
         if record.status in ENDED:
@@ -74,6 +90,20 @@ def events(sql: Sql, run_id: str, after: int = 0) -> Iterator[Event]:
             text, value = record.body["content"], record.result().value
             labels = decision.body.get("labels", {})
             yield Event(record.seq, "call", text, call, Status(record.status), value, labels)
+
+
+def _own_and_general(sql: Sql, run_id: str, after: int) -> Iterator[Record]:
+    """The run's records, and those for every run that came after its start."""
+    has_begun = after > 0
+    while True:
+        rows = sql(_SINCE, (run_id, after, EVERY_RUN, after))
+        for record in starmap(Record, rows):
+            has_begun = has_begun or record.run_id == run_id
+            if has_begun:
+                yield record
+        if len(rows) < PAGE:
+            return
+        after = rows[-1][0]
 
 
 def _decision(sql: Sql, call_id: str) -> Record:

@@ -43,6 +43,10 @@ MIGRATIONS: list[tuple[str, ...]] = [
             run_id TEXT NOT NULL, position {integer} NOT NULL, items TEXT NOT NULL,
             PRIMARY KEY (run_id, position))""",
     ),
+    (
+        "ALTER TABLE spending ADD COLUMN clock {integer}",  # what the clock said at `time`
+        f"CREATE INDEX records_by_time ON records (time) WHERE {HAS_STATUS}",
+    ),
 ]
 
 

@@ -17,10 +17,13 @@ from sandbox.store.presence import Presence
 PAGE_SIZE = 2048  # a commit writes several whole pages, for a few hundred bytes
 WAL_SIZE = 16_000_000  # bytes of write-ahead log past which it is folded into the database
 
+_GONE = "its files were moved, replaced or deleted while it was open. Restart this program."
+
 
 class _Connection:
     def __init__(self, path: Path) -> None:
         self.durable = False
+        self.files: list[int] = []
         self._native = sqlite3.connect(
             f"{path.as_uri()}?mode=rw",
             uri=True,
@@ -47,7 +50,11 @@ class Sqlite(Database):
         self.name = str(path)
         self.key_file = (keys or path.parent) / f"{path.name}.key"
         self.head_file = self.key_file.with_suffix(".head")
-        self.files = (path.with_name(f"{glob.escape(path.name)}*"), *([keys] if keys else []))
+        # Other stores in this folder are known by their heads, or their folders of live processes.
+        marks = (*path.parent.glob("*.live"), *path.parent.glob("*.head"))
+        names = {path.name, *(mark.stem for mark in marks if mark.with_suffix("").is_file())}
+        stores = [path.with_name(f"{glob.escape(name)}*") for name in sorted(names)]
+        self.files = (*stores, *([keys] if keys else []))
         self._presence = Presence(Path(f"{path}.live"))
         self._wal = f"{path}-wal"
         super().__init__()
@@ -130,6 +137,19 @@ class Sqlite(Database):
             own.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             own.durable = durable
         own.run("BEGIN IMMEDIATE")
+        own.files = own.files or self._files()
+
+    def _commit(self, connection: Connection) -> None:
+        # SQLite would go on writing to files that nobody can open any more.
+        if self._files() != cast(_Connection, connection).files:
+            raise self.failure(_GONE)
+        connection.run("COMMIT")
+
+    def _files(self) -> list[int]:
+        try:
+            return [os.stat(self.name).st_ino, os.stat(self._wal).st_ino]
+        except FileNotFoundError:
+            raise self.failure(_GONE) from None
 
     def _before_fork(self) -> None:
         # A child would inherit SQLite's belief in locks that only the parent holds.

@@ -2,22 +2,48 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from sandbox import extras
 from sandbox.errors import StoreError
-from sandbox.models import JsonObject
-from sandbox.store import schema
-from sandbox.store.database import Database, Sql
+from sandbox.models import Charge, JsonObject
+from sandbox.store import budgets, schema
+from sandbox.store.database import Database, Sql, Statement
 from sandbox.store.keeper import Keeper
-from sandbox.store.keys import Key, key_of
-from sandbox.store.records import GENESIS, Record, digest, now, to_json
+from sandbox.store.keys import Key, is_intact, is_kept, key_of, read_head
+from sandbox.store.records import GENESIS, Entry, Record, digest, now, to_json
 
 _APPEND = "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-_LAST = "SELECT seq, time, hash FROM records ORDER BY seq DESC LIMIT 1"
+_LAST = "SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1"
+
+
+class _Restored(StoreError):
+    pass
+
+
+class Check(NamedTuple):
+    """If the query gives any row, the change is not made and `error` is raised."""
+
+    sql: str
+    parameters: Sequence[object]
+    error: Exception | type[Exception]
+
+
+@dataclass(slots=True)
+class Change:
+    """What one commit writes, all or nothing. Changes to one run take turns."""
+
+    entries: Sequence[Entry]
+    checks: Sequence[Check] = ()
+    statements: Sequence[Statement] = ()  # run after the entries are appended
+    durable: bool = False  # it survives a power cut
+    charges: Sequence[Charge] = ()  # must fit their budgets
+    spends: bool = True  # whether the charges are also taken
+    records: Sequence[Record] = ()  # what the entries became, even if the commit then failed
 
 
 class Writer:
@@ -36,13 +62,10 @@ class Writer:
         call_id: str = "",
         tool: str = "",
         status: str = "",
+        seq: int = 0,
     ) -> Record:
-        [(seq, time, previous)] = self.sql(_LAST) or [(0, 0, GENESIS)]
-        clock = now()
-        # Times never fall, so a search by time needs no index. A clock far behind is noted.
-        if clock < time - 1_000_000:
-            body = {**body, "clock": clock}
-        row = (seq + 1, max(clock, time), kind, run_id, call_id, tool, str(status), to_json(body))
+        [(last, previous)] = self.sql(_LAST) or [(0, GENESIS)]
+        row = (seq or last + 1, now(), kind, run_id, call_id, tool, str(status), to_json(body))
         self.last = record = Record(*row)
         record.hash = digest(previous + record.line())
         record.seal = self._key.seal(record.hash)
@@ -56,6 +79,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.name = database.name
+        self.read = database.read
         self._key: Key | None = None
         self._keepers: dict[int, Keeper] = {}
         atexit.register(self.close)
@@ -68,8 +92,8 @@ class Store:
 
     @property
     def protected(self) -> tuple[Path, ...]:
-        """What must be hidden from every tool."""
-        return self.database.files
+        """What must be hidden from every tool: this store, and the user's others."""
+        return (*self.database.files, state_folder())
 
     @property
     def key(self) -> Key:
@@ -80,26 +104,65 @@ class Store:
     def prepare_to_write(self) -> None:
         """Fail at start-up, and not at the first call. The files to protect then all exist."""
         self._own_keeper()
+        self._refuse_if_restored(self.read, reads_head=True)
         self.database.presence()
         head = self.database.head_file
         if not os.access(head.parent, os.W_OK):
             raise StoreError(f"The log's head {head} cannot be written. Make its folder writable.")
 
     def is_intact(self, record: Record) -> bool:
-        """Whether one record fits its hash and its seal."""
-        rows = self.database.read("SELECT hash FROM records WHERE seq = ?", (record.seq - 1,))
-        if digest((rows[0][0] if rows else GENESIS) + record.line()) != record.hash:
-            return False
-        return record.seal == self.key.seal(record.hash)
+        return is_intact(self.read, self.key, record)
+
+    def keyed_hash(self, text: str) -> str:
+        """A hash that only holders of the store's key can compute. It never changes."""
+        return self.key.seal(f"keyed {text}")
+
+    def commit(self, change: Change) -> list[Record]:
+        records = []
+        with self.write(change.durable) as writer:
+            for check in change.checks:
+                if writer.sql(check.sql, check.parameters):
+                    raise check.error
+            run_id = change.entries[0].run_id if change.charges else ""
+            spending, refusal = budgets.plan(writer.sql, run_id, change.charges)
+            if refusal is None:
+                change.records = records = [writer.append(*entry) for entry in change.entries]
+                spending = [*change.statements, *(spending if change.spends else ())]
+            for statement in spending:
+                writer.sql(*statement)
+        if refusal:
+            raise refusal
+        return records
 
     @contextmanager
     def write(self, durable: bool = False) -> Iterator[Writer]:
         key = self.key
-        with self.database.transaction(durable) as sql:
-            writer = Writer(sql, key)
-            yield writer
+        try:
+            with self.database.transaction(durable) as sql:
+                self._refuse_if_restored(sql, durable or not self._own_keeper().written[0])
+                writer = Writer(sql, key)
+                yield writer
+        except _Restored:
+            self.sign()  # so that the head shows it to the machine's other processes
+            raise
+        self.wrote(writer)
+
+    def wrote(self, writer: Writer) -> None:
         if writer.last is not None:
             self._own_keeper().wrote(writer.last.seq, writer.last.hash)
+
+    def _refuse_if_restored(self, sql: Sql, reads_head: bool) -> None:
+        """The log must still hold what this process, and this machine, last wrote to it."""
+        seq, record_hash = self._own_keeper().written
+        head = read_head(self.database.head_file) if reads_head else None
+        if (seq and not is_kept(sql, self.key, seq, record_hash)) or (
+            head and not head.fits(sql, self.key)
+        ):
+            raise _Restored(
+                f"The store {self.name} has lost records that it once held, so no call may run."
+                " If it was restored from a backup, run `sandbox store accept-restore`."
+                " If not, run `sandbox audit verify`."
+            )
 
     def retry(self, write: Callable[[], object]) -> None:
         if not self.database.closed:

@@ -5,6 +5,7 @@ from dataclasses import astuple
 import pytest
 
 from sandbox.audit import AuditLog
+from sandbox.errors import StoreError
 from sandbox.store import keeper, open_store
 from sandbox.store.records import GENESIS, digest, select
 from tests.gate.bank import tamper
@@ -132,10 +133,8 @@ def test_a_forged_checkpoint_is_found(store):
 def test_writing_on_does_not_heal_a_cut(store, bank):
     for table in ("records", "checkpoints"):
         tamper(store, f"DELETE FROM {table} WHERE seq > 12")
-    run = bank.start()
-    for _ in range(10):
-        run.call("balance")
-    bank.executor.close()
+    with pytest.raises(StoreError, match="lost records"):
+        bank.start()
     assert first_bad(store) == 13
     assert AuditLog(store).verification().problem
 

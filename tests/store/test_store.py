@@ -157,7 +157,7 @@ def test_a_start_whose_commit_went_unanswered_is_closed(bank, location, monkeypa
     assert (result.status, bank.log.call(result.id).status, bank.paid) == ("error", "error", [])
 
 
-def test_only_approvals_wait_for_the_disk(bank):
+def test_only_effects_and_approvals_wait_for_the_disk(bank):
     run = bank.start()
     store = bank.executor.store
     store._own_keeper().stop()
@@ -170,13 +170,14 @@ def test_only_approvals_wait_for_the_disk(bank):
         return real(statement, *parameters)
 
     connection.run = spy
+    run.call("balance")
     run.call("pay", {"amount": 1})
-    assert levels == ["normal", "normal"]
+    assert levels == ["normal", "normal", "full", "normal"]
     levels.clear()
     waiting = run.call("pay", {"amount": 200})
     bank.approvals.approve(waiting.id)
     run.proceed(waiting.id)
-    assert levels == ["full", "full", "full", "normal"]
+    assert levels[:3] == ["full"] * 3 and levels[-1] == "normal"
 
 
 def test_the_log_is_signed_and_the_wal_folded_in_the_background(bank, monkeypatch):
@@ -197,13 +198,13 @@ def test_a_program_that_never_closes_its_executor_still_signs(write_policy):
         assert AuditLog(store).verify().signed == 2
 
 
-def test_a_clock_set_back_keeps_the_order_and_is_noted(bank, monkeypatch):
+def test_a_clock_set_back_keeps_the_order(bank, monkeypatch):
     run = bank.start()
+    first = run.call("balance")
     clock = time.time_ns
     monkeypatch.setattr(time, "time_ns", lambda: clock() - 3600 * 10**9)
-    logged = bank.log.call(run.call("balance").id)
-    assert logged.started >= bank.log.run(run.id).started
-    assert logged.records[0].body["clock"] < logged.records[0].time - 3500 * 10**6
+    second = run.call("balance")
+    assert [call.id for call in bank.log.oldest()] == [first.id, second.id]
 
 
 def test_calls_stop_while_postgresql_is_down_and_go_on_after_its_restart(bank):
