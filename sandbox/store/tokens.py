@@ -14,8 +14,9 @@ from enum import StrEnum
 
 from sandbox.errors import SandboxError
 from sandbox.models import Json, JsonObject
-from sandbox.store import Store, calls
-from sandbox.store.records import digest, now
+from sandbox.store import calls
+from sandbox.store.records import Entry, digest, now
+from sandbox.store.store import Change, Store
 from sandbox.text import one_line
 
 FRESH = 1.0  # seconds for which a server trusts what it last read
@@ -105,7 +106,7 @@ class Tokens:
 
     def signed_in(self, secret: str) -> Token | None:
         """Reads the store each time, so that signing out counts at once on every replica."""
-        last = calls.latest(self._store.database.read, _session(secret))
+        last = calls.latest(self._store.read, _session(secret))
         if last is None or last.kind != "sign_in" or not self._store.is_intact(last):
             return None
         if now() > last.time + SESSION_LIFETIME * 1_000_000:
@@ -113,12 +114,11 @@ class Tokens:
         return next((token for token in self.in_force() if token.id == last.body["token"]), None)
 
     def _append(self, kind: str, body: JsonObject, thread: str = _THREAD) -> None:
-        with self._store.write(durable=True) as writer:
-            writer.append(kind, "", body, thread)
+        self._store.commit(Change([Entry(kind, "", body, thread)], durable=True))
 
     def _read(self) -> dict[str, Token]:
         asked = time.monotonic()
-        last = calls.latest(self._store.database.read, _THREAD)
+        last = calls.latest(self._store.read, _THREAD)
         with self._lock:
             if (latest := last.hash if last else "") != self._last:
                 self._by_hash, self._last = self._replay(), latest
@@ -127,7 +127,7 @@ class Tokens:
 
     def _replay(self) -> dict[str, Token]:
         tokens: dict[str, Token] = {}
-        for record in calls.history(self._store.database.read, _THREAD):
+        for record in calls.history(self._store.read, _THREAD):
             if not self._store.is_intact(record):
                 tokens.clear()  # it may have been the revocation of any of them
             elif record.kind == "token":

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from sandbox.audit.search import TEXT_WINDOW
-from sandbox.store import open_store
+from sandbox.store import Change, Entry, open_store
 from tests.programs import need
 
 OFFLINE = [
@@ -97,6 +97,7 @@ def test_a_diff_that_goes_stale_is_taken_away_and_cannot_be_approved(page, serve
     assert file.read_text() == "the owner's\n"
 
 
+@pytest.mark.slow
 def test_edit_keeps_a_typo_and_runs_the_correction(page, server):
     run = server.start()
     call = server.call(run, "pay", amount=500, to="\nfirst\nsecond")
@@ -149,6 +150,7 @@ def test_enter_adds_no_line_to_a_one_line_field(page, server, pasted):
     assert (server.shop.workspace / name).read_text() == "one\n2"
 
 
+@pytest.mark.slow
 def test_reject_tells_the_model_why(page, server):
     run = server.start()
     call = server.call(run, "pay", amount=500)
@@ -160,6 +162,7 @@ def test_reject_tells_the_model_why(page, server):
     assert server.shop.ledger() == []
 
 
+@pytest.mark.slow
 def test_allowing_shows_its_scope_and_can_be_revoked(page, server):
     run = server.start()
     show(page, server.call(run, "pay", amount=500))
@@ -175,6 +178,7 @@ def test_allowing_shows_its_scope_and_can_be_revoked(page, server):
     expect(page.locator(".step .status").last).to_have_text("pending")
 
 
+@pytest.mark.slow
 def test_a_key_stays_with_its_request_when_the_inbox_changes(page, server):
     run = server.start()
     first, second, third = (server.call(run, "pay", amount=n) for n in (501, 502, 503))
@@ -258,11 +262,11 @@ def test_text_from_a_model_stays_text_and_fits_a_phone(page, server):
     assert server.shop.ledger() == [f"500 {text!a}"]
 
 
+@pytest.mark.slow
 def test_search_goes_on_through_older_records(page, server):
     call = server.call(server.start(), "pay", amount=1, to="haystack")
-    with open_store(server.shop.store) as store, store.write() as writer:
-        for _ in range(2 * TEXT_WINDOW):
-            writer.append("user", "run_other", {"text": "hay"})
+    with open_store(server.shop.store) as store:
+        store.commit(Change([Entry("user", "run_other", {"text": "hay"})] * 2 * TEXT_WINDOW))
     page.keyboard.press("/")
     expect(page.locator("#search")).to_be_focused()
     page.keyboard.type("haystack\n")
@@ -272,6 +276,7 @@ def test_search_goes_on_through_older_records(page, server):
     page.wait_for_url(f"**/calls/{call['id']}")
 
 
+@pytest.mark.slow
 def test_theme_and_signing_out(page):
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)

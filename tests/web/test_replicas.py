@@ -26,6 +26,7 @@ def replicas(shop, *options):
     return [shop.serve(*options, env={"SANDBOX_KEYS": str(shop.folder / k)}) for k in "ab"]
 
 
+@pytest.mark.slow
 def test_two_replicas_serve_one_run_while_one_is_killed(shop):
     doomed, survivor = replicas(shop)
     run = doomed.start()
