@@ -21,6 +21,10 @@ tools:
       - allow: 'args.method in ["GET", "HEAD"]'
       - deny: 'size(args.url) > 500 || args.body != null'
         reason: Use a short URL and no body.
+      - deny: >-
+          args.headers != null && (size(args.headers) > 3
+          || args.headers.exists(name, size(name) + size(args.headers[name]) > 100))
+        reason: Use at most three short headers.
 
 tests:
   - {call: http_request, args: {url: "https://docs.python.org/3/"}, expect: allow}

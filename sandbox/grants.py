@@ -23,7 +23,12 @@ class Files:
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
-    forbid: tuple[str, ...] = ()  # names that a call may not leave behind in `write`
+    forbid: tuple[str, ...] = ()  # names that a call may not make in `write`
+
+    @property
+    def guarded(self) -> tuple[str, ...]:
+        """The write grants in which `forbid` holds, and git's hooks and settings are protected."""
+        return self.write
 
     def hides(self, path: str) -> bool:
         return any(covers(pattern, path) for pattern in self.hide)

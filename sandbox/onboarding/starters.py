@@ -33,10 +33,8 @@ def starter(name: str, folder: Path) -> str:
 
 
 def _fit_to_repository(text: str, root: Path) -> str:
-    from sandbox.registry.protection import repository_places
-
     nested = list(_must_stay_out(root))
-    hooks = [place for _, places in repository_places(str(root / "any")) for place in places]
+    hooks = [place for top in (root, *root.parents) for place in forbidden.hook_places(str(top))]
     guarded = [*map(str, nested), *hooks]
     write = [path.relative_to(root).as_posix() for path in _editable(root, guarded)]
     if not write:
@@ -58,7 +56,7 @@ def _must_stay_out(root: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(root):
         if folder != str(root):
             secrets = [name for name in names if name == ".env" or name.startswith(".env.")]
-            repositories = forbidden.among([*subfolders, *names], [".git"])
+            repositories = {".git"} & {*subfolders, *names}
             yield from (Path(folder, name) for name in (*secrets, *repositories))
         subfolders[:] = [name for name in subfolders if _is_own(Path(folder, name))]
 
@@ -68,7 +66,7 @@ def _editable(folder: Path, guarded: list[str]) -> Iterator[Path]:
         if not any(inside(place, str(path)) for place in guarded):
             if path.is_dir() or path.suffix in _SOURCE_SUFFIXES:
                 yield path
-        elif path.is_dir() and not forbidden.among(os.listdir(path), [".git"]):
+        elif path.is_dir() and not os.path.lexists(path / ".git"):
             yield from _editable(path, guarded)
 
 

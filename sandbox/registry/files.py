@@ -10,7 +10,7 @@ from sandbox.grants import Files, covers, inside
 from sandbox.isolation import forbidden, runtime, scratch
 from sandbox.policy import FilesSpec, Policy
 from sandbox.policy.document import Where
-from sandbox.registry.protection import IMPORTED_FROM, Protection, route
+from sandbox.registry.protection import IMPORTED_FROM, Protection
 
 _REMEDY = "Grant only the subfolders that the tool needs, or let it work in a clone."
 _OWN_PYTHON = " Or run this program from a Python environment that does not import from there."
@@ -68,9 +68,6 @@ class FileGrants:
             problem = f"Writing in {path} would let a tool change {threatened}."
             is_imported = threatened.startswith(IMPORTED_FROM)
             raise self._policy.error(where, f"{problem} {_REMEDY}{_OWN_PYTHON * is_imported}")
-        for found in forbidden.find(Files(write=(path,), forbid=self._forbid)):
-            problem = f"{found} has a forbidden name, and lies in this write grant."
-            raise self._policy.error(where, f"{problem} Remove it, or grant another folder.")
 
     def _existing(self, request: Request, kind: str) -> dict[str, Where]:
         found: dict[str, Where] = {}
@@ -101,7 +98,7 @@ class FileGrants:
     def _refuse_planted_links(self, request: Request) -> None:
         for kind in ("read", "write"):
             for index, written in enumerate(getattr(request.spec, kind)):
-                for place in route(self._absolute(written)):
+                for place in forbidden.route(self._absolute(written)):
                     if os.path.islink(place) and any(inside(place, w) for w in self.writable):
                         raise self._policy.error(
                             (*request.where, kind, index),

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -220,14 +221,6 @@ def test_a_grant_on_the_target_of_a_hook_does_not_load(repository, make_executor
         make_executor("tools: {write_file: {files: {write: [scripts]}}}")
 
 
-def test_a_forbidden_name_is_found_in_a_folder_that_cannot_be_listed(make_executor, tmp_path):
-    policy = "workdir: workspace\nfiles: {write: [.], forbid: [.git]}\ntools: {run_command: allow}"
-    script = "mkdir -p a/.git && chmod 111 a"
-    result = make_executor(policy).start().call("run_command", {"argv": ["sh", "-c", script]})
-    assert "a/.git" in result.content
-    assert not (tmp_path / "workspace/a/.git").exists()
-
-
 def test_a_grant_on_a_folder_that_python_imports_from_does_not_load(make_executor, tmp_path):
     sys.path.append(str(tmp_path / "workspace/src"))
     with pytest.raises(PolicyError, match="what Python imports from"):
@@ -268,3 +261,14 @@ def test_the_supervisor_does_not_lend_roots_powers(python, tmp_path):
 def test_what_the_model_writes_cannot_run_in_the_host(make_executor, name):
     with pytest.raises(PolicyError, match="cannot run in the host"):
         make_executor(f"tools: {{{name}: {{runs_in: host}}}}")
+
+
+def test_a_grant_over_the_state_folder_reads_no_stores_key(python, tmp_path):
+    state = Path(os.environ["XDG_STATE_HOME"])
+    keys = [state / "toolcall-sandbox/other.db.key", state / "neighbour.db.key"]
+    keys[0].parent.mkdir(exist_ok=True)
+    for path in (*keys, state / "plain"):
+        path.write_text("canary")
+    call = python(f"files: {{read: [{state}]}}")
+    assert "canary" in read(call, str(state / "plain"))
+    assert not any("canary" in read(call, str(key)) for key in keys)

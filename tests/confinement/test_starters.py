@@ -35,3 +35,22 @@ def test_each_tool_works(starter, tmp_path, serve):  # noqa: F811
                 result = run.call(name, arguments)
                 assert (result.status, expected in result.content) == ("ok", True), result
     assert not untried
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Accept": "text/html"}, "ok"),
+        ({"X-Notes": "x" * 200}, "denied"),
+        ({"X" * 200: ""}, "denied"),
+        ({f"X-{number}": "x" for number in range(50)}, "denied"),
+    ],
+)
+def test_research_sends_little_in_headers(headers, status, tmp_path, serve):  # noqa: F811
+    site = f"127.0.0.1:{serve().server_port}"
+    text = (POLICIES / "research.yaml").read_text("utf-8")
+    (tmp_path / "policy.yaml").write_text(text.replace("docs.python.org]", f'"{site}"]'))
+    (tmp_path / "workspace").mkdir()
+    with Executor(tmp_path / "policy.yaml") as executor:
+        arguments = {"url": f"http://{site}/", "headers": headers}
+        assert executor.start().call("http_request", arguments).status == status

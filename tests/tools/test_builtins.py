@@ -1,9 +1,12 @@
 import datetime
+import subprocess
+import sys
 import textwrap
 from zoneinfo import ZoneInfo
 
 import pytest
 
+from sandbox.registry.offer import Offer
 from sandbox.tools.builtin.calculator import calculator
 
 
@@ -44,6 +47,12 @@ def test_current_time(make_executor):
     assert "not an IANA" in run.call("get_current_time", {"timezone": "../../x"}).content
 
 
+def test_current_time_is_the_users_own_by_default(make_executor, monkeypatch):
+    monkeypatch.setenv("TZ", "Asia/Shanghai")
+    run = make_executor("tools: {get_current_time: allow}").start()
+    assert run.call("get_current_time", {}).value["time"].endswith("+08:00")
+
+
 @pytest.fixture(params=["kernel", "process"])
 def files(request, make_executor, tmp_path):
     (tmp_path / "workspace/out").mkdir(parents=True)
@@ -53,6 +62,10 @@ def files(request, make_executor, tmp_path):
     policy += "".join(f"  {name}: {{default: allow, after_untrusted: allow}}\n" for name in names)
     run = make_executor(policy, isolation=request.param).start()
     return lambda name, **arguments: run.call(name, arguments)
+
+
+def test_an_empty_pattern_is_no_pattern(files):
+    assert files("list_files", path="", pattern="").value == ["out/"]
 
 
 def test_write_read_edit_list_and_delete(files, tmp_path):
@@ -195,3 +208,30 @@ def test_python_errors_give_the_line_and_the_cause(python, code, message):
     result = python(code)
     assert result.status == "error"
     assert message in result.content
+
+
+def test_a_full_disk_leaves_a_granted_file_whole(tmp_path):
+    (target := tmp_path / "a").write_text("line\n" * 100)
+    code = f"""
+        import resource
+        from sandbox.tools.builtin.files import _overwrite
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        _overwrite({str(target)!r}, b"x" * 5000)
+    """
+    ran = subprocess.run([sys.executable, "-c", textwrap.dedent(code)], capture_output=True)
+    assert b"File too large" in ran.stderr
+    assert target.read_text() == "line\n" * 100
+
+
+@pytest.mark.parametrize("name", ["write_file", "edit_file", "delete_file"])
+def test_a_file_that_changes_as_the_call_starts_is_left_alone(
+    name, make_executor, tmp_path, monkeypatch
+):
+    policy = f"workdir: workspace\nfiles: {{write: [.]}}\ntools: {{{name}: ask}}"
+    run = make_executor(policy, approver=lambda request: True).start()
+    (target := tmp_path / "workspace/a").write_text("old")
+    start = Offer.run
+    monkeypatch.setattr(Offer, "run", lambda *a: target.write_text("old, and mine") and start(*a))
+    more = {"write_file": {"content": ""}, "edit_file": {"old_text": "old", "new_text": ""}}
+    assert "changed after" in run.call(name, {"path": "a", **more.get(name, {})}).content
+    assert target.read_text() == "old, and mine"

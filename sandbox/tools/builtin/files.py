@@ -7,7 +7,10 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from itertools import islice
 
+from sandbox.isolation import forbidden
+from sandbox.models import CallInfo
 from sandbox.output import CUT
+from sandbox.tools.builtin.file_state import file_state
 from sandbox.tools.builtin.setup import Setup
 
 MAX_LISTED = 1_000
@@ -45,6 +48,7 @@ def list_files(setup: Setup, path: str = ".", pattern: str | None = None) -> lis
         path: Relative to the working folder.
         pattern: Such as *.py, to find the names that match in the folder and all below it.
     """
+    pattern = pattern or None
     folder = os.path.realpath(os.path.join(setup.workdir, path))
     grants = setup.files.read + setup.files.write
     if folder == setup.workdir and not setup.files.can_read(folder) and grants:
@@ -62,7 +66,7 @@ def list_files(setup: Setup, path: str = ".", pattern: str | None = None) -> lis
     return names
 
 
-def write_file(setup: Setup, path: str, content: str) -> str:
+def write_file(setup: Setup, path: str, content: str, call: CallInfo) -> str:
     """Create a text file, or replace all of one. Missing folders are created.
 
     Args:
@@ -70,13 +74,12 @@ def write_file(setup: Setup, path: str, content: str) -> str:
         content: The whole text of the file.
     """
     target = setup.writable(path)
-    os.makedirs(os.path.dirname(target), exist_ok=True)
     data = content.encode()
-    _save(setup, target, path, data)
+    _save(setup, target, path, data, call)
     return f"Wrote {len(data)} bytes to {path}."
 
 
-def edit_file(setup: Setup, path: str, old_text: str, new_text: str) -> str:
+def edit_file(setup: Setup, path: str, old_text: str, new_text: str, call: CallInfo) -> str:
     """Replace one passage of a text file.
 
     Args:
@@ -87,11 +90,11 @@ def edit_file(setup: Setup, path: str, old_text: str, new_text: str) -> str:
     target = _regular(setup.writable(path), path)
     with open(target, "rb") as file:
         text = _decode(file.read(), path)
-    _save(setup, target, path, edited(text, old_text, new_text).encode())
+    _save(setup, target, path, edited(text, old_text, new_text).encode(), call)
     return f"Edited {path}."
 
 
-def delete_file(setup: Setup, path: str) -> str:
+def delete_file(setup: Setup, path: str, call: CallInfo) -> str:
     """Delete a file, a link or an empty folder.
 
     Args:
@@ -100,6 +103,7 @@ def delete_file(setup: Setup, path: str) -> str:
     target = setup.writable(path.rstrip("/"), follow=False)
     if target in setup.files.write:
         raise PermissionError(f"{path!r} is itself the grant, and cannot be deleted.")
+    _check_unchanged(target, call)
     if stat.S_ISDIR(os.lstat(target).st_mode):
         os.rmdir(target)
     else:
@@ -156,17 +160,18 @@ def _decode(data: bytes, path: str) -> str:
         raise ValueError(f"{path!r} is not UTF-8 text.") from None
 
 
-def _save(setup: Setup, target: str, path: str, data: bytes) -> None:
+def _save(setup: Setup, target: str, path: str, data: bytes, call: CallInfo) -> None:
     """Write beside the file and then rename, so that a call cut short loses nothing."""
     exists = os.path.exists(target) and _regular(target, path)
     folder = os.path.dirname(target)
+    _make_way(setup, target)
     if not os.access(target if exists else folder, os.W_OK):
         raise PermissionError(f"{path!r} is read-only, or belongs to another user.")
     if not setup.files.can_write(folder):  # the grant is this one file
         if len(data) > setup.limits.disk:
             raise ValueError("The content is larger than the disk limit.")
-        with open(target, "wb") as file:
-            file.write(data)
+        _check_unchanged(target, call)
+        _overwrite(target, data)
         return
     draft = os.path.join(folder, f".{os.urandom(8).hex()}.part")
     try:
@@ -174,8 +179,39 @@ def _save(setup: Setup, target: str, path: str, data: bytes) -> None:
             if exists:
                 os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
             file.write(data)
+        _check_unchanged(target, call)
         os.replace(draft, target)
     except BaseException:
         if os.path.exists(draft):
             os.unlink(draft)
         raise
+
+
+def _make_way(setup: Setup, path: str, *, is_folder: bool = False) -> None:
+    """Makes the folders above `path`. The wall refuses the same names, but cannot say why."""
+    forbidden.check(setup.files, path, is_folder=is_folder)
+    if not os.path.exists(folder := os.path.dirname(path)):
+        _make_way(setup, folder, is_folder=True)
+        os.makedirs(folder, exist_ok=True)
+
+
+def _overwrite(target: str, data: bytes) -> None:
+    """Grows the file before it changes a byte, so that a full disk leaves it as it was."""
+    size = os.path.getsize(target)
+    try:
+        with open(target, "ab") as file:
+            file.write(data[size:])
+    except OSError:
+        with open(target, "r+b") as file:
+            file.truncate(size)
+        raise
+    with open(target, "r+b") as file:
+        file.write(data[:size])
+        file.truncate(len(data))
+
+
+def _check_unchanged(target: str, call: CallInfo) -> None:
+    if call.file_state and call.file_state != file_state(target):
+        raise ValueError(
+            "The file changed after the approver saw it, so nothing was written. Read it again."
+        )

@@ -59,7 +59,7 @@ def _send(
     opener = urllib.request.OpenerDirector()  # no proxies, redirects or other schemes
     secure = parts.scheme == "https"
     opener.add_handler(urllib.request.HTTPSHandler() if secure else urllib.request.HTTPHandler())
-    data = None if body is None else body.encode()
+    data = body.encode() if body else None
     request = urllib.request.Request(url, data, headers, method=method)
     try:
         response: HTTPResponse = opener.open(request)
