@@ -67,6 +67,11 @@ class Caller:
         with suppress(OSError, RuntimeError):  # it has died, or its template has
             self._listener.respond(self._id, error=error)
 
+    def answer_with(self, ours: int, flags: int) -> None:
+        """The call returns a descriptor for the file that we have opened."""
+        number = self._listener.addfd(self._id, ours, newfd_flags=flags)
+        self._listener.respond(self._id, val=number)
+
     def let_through(self) -> None:
         """Only for a call that was judged by its registers, which cannot change."""
         with suppress(OSError):

@@ -24,6 +24,7 @@ _WRITE = (
     | AccessFS.MAKE_FIFO
     | AccessFS.MAKE_SYM
 )
+_GUARDED = _READ | AccessFS.REMOVE_DIR | AccessFS.REMOVE_FILE  # `writes.py` does the rest
 _FOR_FILES = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
 
 
@@ -45,7 +46,8 @@ def writing(paths: Iterable[str]) -> Iterator[Rule]:
 def granted(files: Files) -> list[Rule]:
     # To root, even without capabilities, /dev offers the raw disk.
     hide = (*files.hide, "/dev", "/proc") if "/" in files.read else files.hide
-    return [*reading(files.read, hide), *writing(files.write)]
+    changing = (Rule(path, _GUARDED if path in files.guarded else _WRITE) for path in files.write)
+    return [*reading(files.read, hide), *changing]
 
 
 def inodes(paths: Iterable[str]) -> list[int | None]:

@@ -10,7 +10,7 @@ from seccompy.notify import Listener
 
 from sandbox import pidfd
 from sandbox.grants import Grants
-from sandbox.isolation.linux import egress, metadata, syscalls
+from sandbox.isolation.linux import egress, metadata, syscalls, writes
 from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import MOST_THREADS, Group
 from sandbox.isolation.linux.procfs import group_of, read_fields
@@ -18,6 +18,7 @@ from sandbox.isolation.linux.procfs import group_of, read_fields
 _NAMES = syscalls.numbers(
     f"{syscalls.METADATA} {syscalls.SIGNALS} connect getsockopt mmap clone fork vfork rt_sigaction"
 )
+_NAMES |= syscalls.numbers(syscalls.WRITES)
 _SA_RESTART = 0x10000000
 _LOSS_SECONDS = 2  # how long a program may take to look into a call that was interrupted
 
@@ -56,7 +57,9 @@ class Supervisor:
             caller.answer(errno.EINVAL)
 
     def _judge(self, caller: Caller) -> None:
-        if caller.name == "connect":
+        if caller.name in syscalls.WRITES.split():
+            writes.perform(caller, self._grants)
+        elif caller.name == "connect":
             egress.connect(caller, self._grants)
         elif caller.name == "getsockopt":
             egress.report_error(caller, time.monotonic() < self._last_loss + _LOSS_SECONDS)

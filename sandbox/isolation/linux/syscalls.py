@@ -27,7 +27,7 @@ REFUSE = PRETEND | errno.EPERM
 CLONE_THREAD = 0x10000
 _CLONE_FILES = 0x400
 _CLOSE_RANGE_UNSHARE = 2
-_O_TMPFILE = 0o20000000
+O_TMPFILE = 0o20000000
 _TCP_USER_TIMEOUT = 18
 _CLONE_ESCAPES = 0x7E020000 | 0x8000 | 0x800000  # any namespace, CLONE_PARENT, CLONE_UNTRACED
 _MSG_FASTOPEN = 0x20000000
@@ -39,8 +39,7 @@ _HARMLESS = """
     dup dup2 dup3 pipe pipe2 sendfile copy_file_range splice tee flock fsync fdatasync
     sync_file_range ftruncate fadvise64 readahead
     stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink
-    readlinkat getdents getdents64 getcwd chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat
-    rename renameat renameat2 link linkat symlink symlinkat
+    readlinkat getdents getdents64 getcwd chdir fchdir umask rmdir unlink unlinkat
     brk munmap mremap mprotect msync madvise mincore membarrier map_shadow_stack
     poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait
     epoll_pwait2 eventfd eventfd2 signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime
@@ -56,6 +55,8 @@ _HARMLESS = """
     execve execveat exit exit_group wait4 waitid pidfd_open setpgid
     recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt
 """
+_NAMING = "mkdir mkdirat rename renameat renameat2 link linkat symlink symlinkat"
+WRITES = f"open openat creat mknod mknodat truncate {_NAMING}"
 METADATA = "chmod fchmod fchmodat fchmodat2 utime utimes futimesat utimensat"
 SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _ATTRIBUTES = """
@@ -77,10 +78,12 @@ _SOCKET_OPTIONS = {
 
 
 @cache
-def template_filter(*, network: bool, processes: bool, landlock_sees_truncate: bool) -> bytes:
+def template_filter(
+    *, network: bool, processes: bool, landlock_sees_truncate: bool, guards_writes: bool = False
+) -> bytes:
     """For the template, and so for every worker."""
     rows = [
-        *_file_rows(landlock_sees_truncate),
+        *_file_rows(landlock_sees_truncate, guards_writes),
         *_process_rows(processes),
         *_socket_rows(network),
         (_HARMLESS, ALLOW, []),
@@ -113,19 +116,21 @@ def numbers(names: str) -> dict[int, str]:
     return found
 
 
-def _file_rows(landlock_sees_truncate: bool) -> Iterator[Row]:
+def _file_rows(landlock_sees_truncate: bool, guards_writes: bool) -> Iterator[Row]:
     for name, flags in (("open", 1), ("openat", 2)):
-        for creates in (os.O_CREAT, _O_TMPFILE):
+        for creates in (os.O_CREAT, O_TMPFILE):
             for set_id in (0o4000, 0o2000):
                 yield name, REFUSE, [_has(flags, creates), _has(flags + 1, set_id)]
         if not landlock_sees_truncate:
             for no_writing in (os.O_RDONLY, os.O_ACCMODE):
                 mask = os.O_ACCMODE | os.O_TRUNC
                 yield name, REFUSE, [(flags, CmpOp.MASKED_EQ, no_writing | os.O_TRUNC, mask)]
-    yield "open openat", ALLOW, []
-    yield "creat mknod", ALLOW, [_lacks(1, 0o6000)]
-    yield "mknodat", ALLOW, [_lacks(2, 0o6000)]
-    yield "truncate", ALLOW if landlock_sees_truncate else REFUSE, []
+        yield name, ALLOW, [_lacks(flags, os.O_ACCMODE | os.O_CREAT)]
+    write = ASK if guards_writes else ALLOW
+    yield "creat mknod", write, [_lacks(1, 0o6000)]
+    yield "mknodat", write, [_lacks(2, 0o6000)]
+    yield "truncate", write if landlock_sees_truncate else REFUSE, []
+    yield f"open openat {_NAMING}", write, []
     yield METADATA, ASK, []
     yield "chown lchown fchown fchownat", PRETEND, []
     yield f"{_ATTRIBUTES} fallocate", PRETEND | errno.EOPNOTSUPP, []
