@@ -5,6 +5,7 @@ import socket
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -151,6 +152,36 @@ def test_what_others_write_is_not_charged(python, tmp_path):
     writer.start()
     assert call("import time; time.sleep(0.5)").status == "ok"
     writer.join()
+
+
+@pytest.mark.parametrize("own", ["pass", "os.rename('old', 'new')", "open('old', 'a').write('x')"])
+def test_what_the_owner_saves_in_a_grant_is_not_charged(python, tmp_path, own):
+    call = python("limits: {disk: 1MB}, files: {write: [.]}")
+    folder = tmp_path / "workspace"
+    (folder / "old").write_bytes(bytes(900_000))
+    code = f"""
+        import os, time
+        {own}
+        open('started', 'wb').write(bytes(500_000))
+        while not os.path.exists('done'): time.sleep(0.05)
+    """
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(call, code)
+        while not (result.done() or (folder / "started").exists()):
+            time.sleep(0.01)
+        (folder / "dataset").write_bytes(bytes(20_000_000))
+        (folder / "done").touch()
+    assert result.result().status == "ok"
+
+
+def test_what_is_moved_in_from_the_scratch_folder_is_charged(python):
+    code = """
+        import os, time
+        for n in range(20):
+            open(draft := os.path.expanduser('~/draft'), 'wb').write(bytes(900_000))
+            os.rename(draft, str(n))
+    """
+    assert_hit(python("limits: {disk: 2MB}, files: {write: [.]}")(code), "disk")
 
 
 @BOTH

@@ -23,6 +23,8 @@ class Group:
         self.names: dict[str, set[str]] = {}  # for each address, the names that resolved to it
         self.connections: list[JsonObject] = []
         self.dialed: set[int] = set()  # the inodes of the sockets that it was handed
+        # The files that it changed in guarded grants, by device and inode, with their first sizes.
+        self.written: dict[tuple[int, int], int] = {}
         self.helpers = 0  # the host's threads that are resolving or connecting for it
 
     def stop_at(self, limit: str) -> None:

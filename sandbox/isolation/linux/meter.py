@@ -28,6 +28,7 @@ class Meter:
         self._limits = grants.limits
         self._inherited = inherited
         self._folders = (group.scratch, *grants.files.write)
+        self._guarded = grants.files.guarded
         self._free = [_free_space(folder) for folder in self._folders]
         self._began = time.time_ns() - 20_000_000  # file times lag the clock by a tick
         self._own_cpu: dict[int, float] = {}
@@ -99,26 +100,38 @@ class Meter:
 
     def _changed_files_pass(self, limit: int, members: list[int]) -> bool:
         counted, total = set(), 0
-        for found in self._files(members):
+        for found, size_before in self._files(members):
             if found.st_ctime_ns >= self._began and (found.st_dev, found.st_ino) not in counted:
                 counted.add((found.st_dev, found.st_ino))
-                total += max(found.st_blocks * 512, _BLOCK)
+                total += max(found.st_blocks * 512 - size_before, _BLOCK)
                 if total > limit:
                     return True
         return False
 
-    def _files(self, members: list[int]) -> Iterator[os.stat_result]:
+    def _files(self, members: list[int]) -> Iterator[tuple[os.stat_result, int]]:
+        """Others write in a guarded grant too, but there the supervisor knows the call's files."""
         for pid in members:
             held = procfs.open_files(procfs.living_folder(pid)).values()
-            yield from (found for found in held if found.st_nlink == 0)
-        waiting = list(self._folders)
-        while waiting:
-            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(waiting.pop()) as scan:
-                for entry in scan:
-                    with suppress(FileNotFoundError):
-                        yield entry.stat(follow_symlinks=False)
-                    if entry.is_dir(follow_symlinks=False):
-                        waiting.append(entry.path)
+            yield from ((found, 0) for found in held if found.st_nlink == 0)
+        written = self._group.written
+        for folder in self._folders:
+            if folder not in self._guarded:
+                yield from ((found, 0) for found in _walk(folder))
+            elif written:
+                for found in _walk(folder):
+                    if (size_before := written.get((found.st_dev, found.st_ino))) is not None:
+                        yield found, size_before
+
+
+def _walk(top: str) -> Iterator[os.stat_result]:
+    waiting = [top]
+    while waiting:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(waiting.pop()) as scan:
+            for entry in scan:
+                with suppress(FileNotFoundError):
+                    yield entry.stat(follow_symlinks=False)
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
 
 
 def _memory(pid: int, *, exact: bool) -> int:

@@ -76,6 +76,7 @@ class _Write:
         self._caller, self._handles = caller, handles
         self._files: Files = grants.files
         self._largest = grants.limits.disk
+        self._is_from_scratch = False
 
     def openat(self, folder: int, address: int, flags: int, mode: int, *_: int) -> None:
         flags &= 0x7FFFFFFF
@@ -165,6 +166,10 @@ class _Write:
                 if forbidden.completes_repository(place.path) and os.path.lexists(config):
                     _renew_config(os.path.join(os.path.dirname(place.pinned), "config"), config)
             yield
+        with suppress(FileNotFoundError):
+            found = os.lstat(place.pinned)
+            size = 0 if self._is_from_scratch else found.st_blocks * 512
+            self._caller.group.written.setdefault((found.st_dev, found.st_ino), size)
 
     def _pair(self, source: _Place, folder: int, address: int) -> tuple[_Place, _Place]:
         """The two ends of a move or a link. One may lie in the call's scratch folder."""
@@ -175,6 +180,7 @@ class _Write:
             parent = os.path.dirname(end.path)
             if not (self._files.can_write(parent) or inside(parent, self._caller.group.scratch)):
                 raise failure(errno.EXDEV if end is source else errno.EACCES)
+        self._is_from_scratch = not self._is_guarded(source)
         return ends
 
     def _find(
