@@ -1,6 +1,6 @@
 """Fits a built-in tool to its entry in the policy."""
 
-import sys
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,19 +10,21 @@ from sandbox.text import did_you_mean
 from sandbox.tools.builtin.catalog import Builtin
 from sandbox.tools.builtin.setup import Setup
 from sandbox.tools.definition import Definition, define
+from sandbox.tools.tool import Tool
 
 
 def define_builtin(
     policy: Policy, entry: ToolPolicy, builtin: Builtin, grants: Grants, *, confined: bool
 ) -> Definition:
-    if entry.runs_in == "host" and entry.use in ("run_python", "run_command"):
+    if entry.runs_in == "host" and builtin.runs_code:
         problem = f"{entry.use} runs what the model writes, so it cannot run in the host."
         raise policy.error((*entry.where, "runs_in"), f"{problem} Remove this line.")
     options = _options(policy, entry, builtin)
     setup = Setup(grants.workdir, grants.files, grants.network, grants.limits, options, confined)
-    definition = define(builtin.tool(entry.use), (setup,) if builtin.takes_setup else ())
+    module = import_module(f"sandbox.tools.builtin.{builtin.module}")
+    function = getattr(module, entry.use)
+    definition = define(Tool(function), (setup,) if "setup" in function.__annotations__ else ())
     definition.entry.preload = (*builtin.preload, *options.get("imports", ()))
-    module = sys.modules[definition.entry.function.__module__]
     definition.entry.preparation = getattr(module, "prepare", None)
     definition.entry.warm_up = getattr(module, "warm_up", None)
     return definition

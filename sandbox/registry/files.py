@@ -2,16 +2,19 @@
 
 import glob
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from sandbox.grants import Files, covers, inside
 from sandbox.isolation import forbidden, runtime, scratch
 from sandbox.policy import FilesSpec, Policy
 from sandbox.policy.document import Where
-from sandbox.registry.protection import IMPORTED_FROM, Protection
+from sandbox.registry import sources
 
+_IMPORTED_FROM = "what Python imports from"
 _REMEDY = "Grant only the subfolders that the tool needs, or let it work in a clone."
 _OWN_PYTHON = " Or run this program from a Python environment that does not import from there."
 
@@ -39,7 +42,6 @@ class FileGrants:
         self._hidden = {request: list(self._hide(request)) for request in distinct}
         self._forbid = tuple({name: 0 for request in distinct for name in request.spec.forbid})
         self._everything_hidden = [*self._always, *(p for ps in self._hidden.values() for p in ps)]
-        self._protection = Protection(policy, self._everything_hidden)
         resolved = {request: self._resolve(request) for request in set(requests.values())}
         self.writable = runtime.outermost([p for files in resolved.values() for p in files.write])
         for request in resolved:
@@ -64,10 +66,39 @@ class FileGrants:
         return Files(outermost([*read]), outermost([*write]), tuple(sorted(hide)), self._forbid)
 
     def _check_writable(self, path: str, where: Where) -> None:
-        if threatened := self._protection.threatened_by(path):
+        if threatened := self._threatened_by(path):
             problem = f"Writing in {path} would let a tool change {threatened}."
-            is_imported = threatened.startswith(IMPORTED_FROM)
+            is_imported = threatened.startswith(_IMPORTED_FROM)
             raise self._policy.error(where, f"{problem} {_REMEDY}{_OWN_PYTHON * is_imported}")
+
+    def _threatened_by(self, grant: str) -> str | None:
+        """A tool must not be able to change what confines it, or what its owner will run."""
+        for pattern in self._everything_hidden:
+            if covers(pattern, grant) or inside(pattern, grant):
+                return f"the hidden path {pattern}"
+        for folder in (*runtime.readable(), *sources.search_path()[0], "/proc", "/sys"):
+            if inside(grant, folder) or inside(folder, grant):
+                return f"the interpreter or the system ({folder})"
+        if os.path.dirname(grant) == "/dev" and not os.path.isdir(grant):
+            return f"the device {grant}"
+        for place in (p for root in Path(grant).parents for p in forbidden.hook_places(str(root))):
+            if inside(place, grant) or (place.endswith(os.sep) and grant.startswith(place)):
+                return f"git's hooks or settings ({place})"
+        for what, places in self._trusted:
+            if any(inside(place, grant) for place in places):
+                return what
+        return None
+
+    @cached_property
+    def _trusted(self) -> list[tuple[str, list[str]]]:
+        code = [*map(str, self._policy.imports), *sources.loaded_modules().values()]
+        named: list[tuple[str, str | Path]] = [
+            ("the policy", self._policy.path),
+            ("the interpreter", sys.executable),
+            *(("the code in", path) for path in code),
+            *((_IMPORTED_FROM, entry or os.getcwd()) for entry in sys.path),
+        ]
+        return [(f"{what} {path}", forbidden.route(path)) for what, path in named]
 
     def _existing(self, request: Request, kind: str) -> dict[str, Where]:
         found: dict[str, Where] = {}

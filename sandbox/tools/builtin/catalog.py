@@ -1,40 +1,45 @@
-"""The built-in tools by name, with what each needs from a policy."""
+"""The one table of facts about the built-in tools."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, Literal
-
-from sandbox.tools.tool import Tool
 
 
 @dataclass(frozen=True)
 class Builtin:
     module: str
     files: Literal["read", "write"] | None = None  # its share of the policy's top-level `files`
-    takes_setup: bool = True
+    is_fixed: bool = False  # it does nothing but what `files` says, confined or not
+    runs_code: bool = False  # it runs what the model writes
+    computes: bool = False  # the model can make it return anything
+    checks_hosts: bool = False  # it keeps to its `network` grant even with no wall
+    change: Literal["write", "edit", "delete"] | None = None  # shown to the approver as a diff
     processes: int = 0  # its limit, unless the tool's own entry sets one
     options: Mapping[str, Any] = field(default_factory=dict)  # with their defaults
     preload: tuple[str, ...] = ()
 
-    def tool(self, name: str) -> Tool[..., Any]:
-        return Tool(getattr(import_module(f"sandbox.tools.builtin.{self.module}"), name))
-
 
 BUILTINS = {
-    "calculator": Builtin("calculator", takes_setup=False),
-    "get_current_time": Builtin("clock", takes_setup=False),
-    "read_file": Builtin("files", files="read"),
-    "list_files": Builtin("files", files="read"),
-    "write_file": Builtin("files", files="write"),
-    "edit_file": Builtin("files", files="write"),
-    "delete_file": Builtin("files", files="write"),
+    "calculator": Builtin("calculator", is_fixed=True, computes=True),
+    "get_current_time": Builtin("clock", is_fixed=True),
+    "read_file": Builtin("files", "read", is_fixed=True),
+    "list_files": Builtin("files", "read", is_fixed=True),
+    "write_file": Builtin("files", "write", is_fixed=True, change="write"),
+    "edit_file": Builtin("files", "write", is_fixed=True, change="edit"),
+    "delete_file": Builtin("files", "write", is_fixed=True, change="delete"),
     "run_python": Builtin(
         "python",
-        files="write",
+        "write",
+        runs_code=True,
+        computes=True,
         options={"restricted": True, "imports": []},
         preload=("collections", "datetime", "math", "statistics"),
     ),
-    "run_command": Builtin("command", files="write", processes=64),
-    "http_request": Builtin("web"),
+    "run_command": Builtin("command", "write", runs_code=True, computes=True, processes=64),
+    "http_request": Builtin("web", checks_hosts=True),
 }
+
+
+def facts_of(name: str | None) -> Builtin:
+    """For a tool that is not built in, nothing is known."""
+    return BUILTINS.get(name or "") or Builtin("")
