@@ -23,7 +23,8 @@ class HostRunner(Runner):
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         started, cpu = time.monotonic(), time.thread_time()
         # Copies, since the log and later rules rely on the originals.
-        arguments, info = deepcopy((call.arguments, [call.id, call.run_id, dict(context)]))
+        info = [call.id, call.run_id, dict(context), call.file_state]
+        arguments, info = deepcopy((call.arguments, info))
 
         def finish(coroutine: Any) -> Any:
             try:

@@ -68,7 +68,7 @@ def crashed(code: int | None) -> str:
 
 
 def request(call: Call, context: Mapping[str, Json]) -> bytes:
-    return to_json([call.arguments, [call.id, call.run_id, dict(context)]]).encode()
+    return to_json([call.arguments, [call.id, call.run_id, dict(context), call.file_state]]).encode()
 
 
 def longest_reply(grants: Grants) -> int:

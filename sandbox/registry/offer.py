@@ -1,14 +1,12 @@
 """One tool, as the policy offers it to the model."""
 
 import logging
-import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from sandbox.errors import IsolationError
 from sandbox.grants import Grants, inside
-from sandbox.isolation import forbidden
 from sandbox.isolation.job import CANCELLED, Ending, Runner
 from sandbox.models import Call, Isolation, Json, JsonObject, Outcome, Status
 from sandbox.registry.capacity import Capacity
@@ -68,9 +66,7 @@ class Offer:
             ending = self._failure(error)
         finally:
             self.capacity.leave()
-            note = self._enforce_forbid() if self.grants.files.forbid else ""
-        outcome = self._interpret(ending)
-        return replace(outcome, content=outcome.content + note) if note else outcome
+        return self._interpret(ending)
 
     @cached_property
     def digest(self) -> str:
@@ -108,13 +104,3 @@ class Offer:
 
     def _interpret(self, ending: Ending) -> Outcome:
         return interpret(ending, self.grants.limits, self.secrets)
-
-    def _enforce_forbid(self) -> str:
-        try:
-            moved = forbidden.set_aside(self.grants.files)
-        except OSError as error:
-            log.error("%s left a forbidden name that could not be moved: %s", self.name, error)
-            return "\n[A forbidden name was left behind. Tell the user.]"
-        names = ", ".join(os.path.relpath(path, self.grants.workdir)[:100] for path in moved[:3])
-        names = self.secrets.scrub(names.encode(errors="replace").decode())
-        return f"\n[Not allowed here, and renamed to forbidden-*: {names}]" if moved else ""

@@ -90,7 +90,7 @@ class KernelRunner(Runner):
 
     def _must_wait(self, worker: Worker, ending: Ending) -> bool:
         """A killed worker runs nothing more, but the kernel takes a while to clear it away."""
-        if ending.reply is None or self._grants.files.forbid:  # a last write may be under way
+        if ending.reply is None:
             return True
         # Only then is it known what its children used, which is little if the call was brief.
         was_brief = ending.usage.seconds < job.SAMPLE_SECONDS

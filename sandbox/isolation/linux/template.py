@@ -167,6 +167,7 @@ class Template:
             "filter": syscalls.template_filter(
                 network=bool(grants.network),
                 processes=has_children,
+                guards_writes=bool(grants.files.guarded),
                 landlock_sees_truncate=paths.sees_truncate(),
             ),
             "worker_filter": syscalls.worker_filter(processes=has_children),
