@@ -1,0 +1,5 @@
+"""Moved to `isolation.forbidden`."""
+
+from sandbox.isolation.forbidden import route
+
+__all__ = ["route"]
