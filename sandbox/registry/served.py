@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sandbox.errors import PolicyError
 from sandbox.grants import inside
+from sandbox.isolation.forbidden import route
 from sandbox.isolation.job import Ending
 from sandbox.mcp import setup
 from sandbox.mcp.client import Server, ServerRunner
@@ -21,7 +22,6 @@ from sandbox.policy import ToolPolicy
 from sandbox.registry import sources
 from sandbox.registry.capacity import Capacity
 from sandbox.registry.offer import Offer
-from sandbox.registry.protection import route
 from sandbox.registry.resolver import GrantResolver
 from sandbox.scope import Scope
 from sandbox.text import did_you_mean, one_line, size
