@@ -1,10 +1,10 @@
 """Reading, verifying and exporting the log."""
 
 from sandbox.audit.log import AuditLog
-from sandbox.audit.search import Query
 from sandbox.audit.stats import Stats
 from sandbox.audit.verify import Report, Verification
 from sandbox.audit.views import CallView, Note, Page, RunView
+from sandbox.store.search import Query
 
 __all__ = [
     "AuditLog",

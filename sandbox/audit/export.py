@@ -4,7 +4,6 @@ import csv
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import fields
 from typing import BinaryIO, TextIO
 
 from sandbox.audit.chain import Broken, Chain
@@ -22,7 +21,6 @@ MAX_LINE = 256_000_000  # bytes
 _START = re.compile(rb'\{"seq":(\d{1,18}),')
 _END = re.compile(rb',"hash":"([0-9a-f]{64})"\}\Z')
 _END_SIZE = len(',"hash":""}') + 64
-_COLUMNS = [field.name for field in fields(CallView) if field.repr]
 
 
 def write_jsonl(store: Store, out: TextIO, progress: Progress | None = None) -> Report:
@@ -63,7 +61,7 @@ def verify_jsonl(file: BinaryIO, key: str, progress: Progress | None = None) -> 
 
 def write_csv(calls: Iterable[CallView], out: TextIO) -> int:
     writer = csv.writer(out, quoting=csv.QUOTE_ALL)
-    writer.writerow(_COLUMNS)
+    writer.writerow(CallView.columns())
     count = 0
     for call in calls:
         writer.writerow(map(_cell, call.as_json().values()))

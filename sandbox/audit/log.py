@@ -5,16 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from sandbox.audit import search, verify
-from sandbox.audit.search import Query
+from sandbox.audit import verify
 from sandbox.audit.stats import Stats
 from sandbox.audit.verify import Progress, Report, Verification
 from sandbox.audit.views import CallView, Note, Page, RunView, call_view, note
 from sandbox.errors import RunError, StoreError
 from sandbox.models import Json
-from sandbox.store import Store, calls, runs
-from sandbox.store.records import Record, pages, select
-from sandbox.store.schema import IS_RUN
+from sandbox.store import Store, calls, runs, search
+from sandbox.store.records import NEVER, Record
+from sandbox.store.search import Query
 from sandbox.text import one_line
 
 MAX_PAGE = 1_000
@@ -46,7 +45,7 @@ class AuditLog:
             else whole.start
         )
         found = search.find(self._sql, query, self._context, range(start, stop), limit + 1, True)
-        more = search.last_before(self._sql, start) + 1 if start > whole.start else None
+        more = search.last_seq(self._sql, start) + 1 if start > whole.start else None
         return Page(self._views(found[:limit]), found[limit - 1][0] if len(found) > limit else more)
 
     def newest(self, query: Query = _EVERYTHING, page: int = _STREAMED) -> Iterator[CallView]:
@@ -79,9 +78,8 @@ class AuditLog:
 
     def call(self, call_id: str) -> CallView:
         self._settle()
-        records = calls.history(self._sql, one_line(call_id))
-        if records and records[-1].kind == "join":
-            records = calls.history(self._sql, records[-1].body["request"])
+        last = calls.standing(self._sql, one_line(call_id))
+        records = calls.history(self._sql, last.call_id) if last else []
         if not (records and records[0].status and self._sees(records[0].run_id)):
             raise RunError(f"There is no call {call_id[:80]!r} in this store.")
         return call_view(records)
@@ -92,10 +90,8 @@ class AuditLog:
     def runs(self, *, limit: int = 50, before: int | None = None) -> Page[RunView]:
         """Newest first."""
         limit = max(1, min(limit, MAX_PAGE))
-        within, pairs = runs.within(self._sql, "records", self._context)
-        condition = f"{IS_RUN} AND {within} AND seq < ? ORDER BY seq DESC LIMIT ?"
-        stop = 2**62 if before is None else max(0, min(before, 2**62))
-        found = select(self._sql, condition, *pairs, stop, limit + 1)
+        stop = NEVER if before is None else max(0, min(before, NEVER))
+        found = runs.newest(self._sql, self._context, stop, limit + 1)
         views = [self._run_view(r) for r in found[:limit] if self._sees(r.run_id)]
         return Page(views, found[limit - 1].seq if len(found) > limit else None)
 
@@ -104,9 +100,8 @@ class AuditLog:
         self._settle()
         first = runs.opening(self._sql, run_id, self._context)
         entries: dict[object, list[Record]] = defaultdict(list)
-        for page in pages(self._sql, "run_id = ?", first.run_id, after=first.seq):
-            for record in page:
-                entries[record.call_id if record.status else record.seq].append(record)
+        for record in runs.records(self._sql, first.run_id, after=first.seq):
+            entries[record.call_id if record.status else record.seq].append(record)
         return [call_view(each) if each[0].status else note(each[0]) for each in entries.values()]
 
     def stats(
@@ -131,34 +126,16 @@ class AuditLog:
         return verify.state(self._store)
 
     def _views(self, found: Sequence[tuple[int, str]]) -> list[CallView]:
-        if not found:
-            return []
-        latest = {call_id: seq for seq, call_id in found}
-        histories: dict[str, list[Record]] = {call_id: [] for call_id in latest}
-        records = select(self._sql, f"call_id IN ({','.join('?' * len(latest))})", *latest)
-        for record in sorted(records, key=lambda record: record.seq):
-            if record.seq <= latest[record.call_id]:  # as the call stood when it matched
-                histories[record.call_id].append(record)
-        views = [call_view(history) for history in histories.values() if history]
+        views = [call_view(history) for history in search.histories(self._sql, found)]
         # The table of contexts only speeds the search. The run's own record decides.
         seen = {run for run in {v.run_id for v in views} if self._sees(run)}
         return [view for view in views if view.run_id in seen]
 
     def _run_view(self, first: Record) -> RunView:
-        sql, run_id = self._sql, first.run_id
-        [last] = select(sql, "run_id = ? ORDER BY seq DESC LIMIT 1", run_id)
-        said = select(sql, "run_id = ? AND kind = 'user' ORDER BY seq LIMIT 1", run_id)
-        [(count,)] = sql(
-            "SELECT count(DISTINCT call_id) FROM records WHERE run_id = ? AND kind = 'decision'",
-            (run_id,),
-        )
-        [(waiting,)] = sql(
-            "SELECT count(*) FROM requests WHERE run_id = ? AND status = 'pending'", (run_id,)
-        )
-        prompt = said[0].body["text"] if said else ""
-        body = first.body
+        last, prompt, *counts = runs.summary(self._sql, first.run_id)
+        known = first.details
         return RunView(
-            run_id, first.when, last.when, body["context"], prompt, body["policy"], count, waiting
+            first.run_id, first.when, last.when, known.context, prompt, known.policy, *counts
         )
 
     def _sees(self, run_id: str) -> bool:

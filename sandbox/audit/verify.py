@@ -10,18 +10,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from sandbox.audit.chain import Broken, Chain
-from sandbox.audit.search import last_seq
 from sandbox.errors import AuditError, StoreError
 from sandbox.models import JsonObject, Status
-from sandbox.store import Store
+from sandbox.store import Store, keys, search
 from sandbox.store.database import Sql
 from sandbox.store.keys import Checkpoint, read_head, staged
-from sandbox.store.records import APPROVED, EVERY_RUN, RUNNING, Record, pages, select, to_json
+from sandbox.store.records import APPROVED, RUNNING, Record, to_json
 
 Progress = Callable[[int, int], object]  # how much is done, of how much
 
 _OPEN = (RUNNING, Status.PENDING.value, APPROVED)
-_LOWEST = -(2**63)
 
 log = logging.getLogger("sandbox.audit")
 
@@ -87,7 +85,7 @@ def state(store: Store) -> Verification:
         problem = str(error)
     if head and not head.fits(sql, None):
         problem = f"The log no longer holds record {head.seq} as it was signed."
-    return Verification(last_seq(sql), head.seq if head else 0, problem, last)
+    return Verification(search.last_seq(sql), head.seq if head else 0, problem, last)
 
 
 def walk(
@@ -100,29 +98,26 @@ def walk(
         head = read_head(database.head_file)
     except StoreError as error:
         raise AuditError(str(error)) from None
-    [(signed_to,)] = database.search("SELECT max(seq) FROM checkpoints")
-    end, listed = _open_calls(database.search)
+    signed_to, end, listed = search.extent(database.search)
     if end or head or signed_to:
         _use_own_key(store, chain)
-    restores = select(database.search, "run_id = ? AND kind = 'restore'", EVERY_RUN)
-    is_excused = head and any(record.seq > head.seq for record in restores)
-    marks = _checkpoints(database.search, signed_to or 0, None if is_excused else head)
+    is_excused = head and keys.restores(database.search, head.seq)
+    marks = _checkpoints(database.search, signed_to, None if is_excused else head)
     mark = next(marks, None)
     still_open: dict[str, int] = {}
-    for page in pages(database.search, "seq <= ?", end, after=_LOWEST):
-        for record in page:
-            line = _line(record)
-            chain.add(record.seq, line, record.hash, str(record.seal))
-            if record.status in _OPEN:
-                still_open[record.call_id] = record.seq
-            else:
-                still_open.pop(record.call_id, None)
-            yield record, line
-            while mark is not None and mark.seq <= record.seq:
-                chain.confirm(mark)
-                yield mark
-                mark = next(marks, None)
-        if progress:
+    for record in search.in_order(database.search, end):
+        line = _line(record)
+        chain.add(record.seq, line, record.hash, str(record.seal))
+        if record.status in _OPEN:
+            still_open[record.call_id] = record.seq
+        else:
+            still_open.pop(record.call_id, None)
+        yield record, line
+        while mark is not None and mark.seq <= record.seq:
+            chain.confirm(mark)
+            yield mark
+            mark = next(marks, None)
+        if progress and (chain.count % 200 == 0 or chain.seq == end):
             progress(chain.seq, end)
     while mark is not None:
         chain.confirm(mark)
@@ -156,26 +151,14 @@ def _use_own_key(store: Store, chain: Chain) -> None:
         chain.public = chain.public or chain.key.public
 
 
-def _open_calls(sql: Sql) -> tuple[int, set[int]]:
-    """The last record and the open calls at that moment: one statement sees one state."""
-    rows = sql(
-        "SELECT 1, max(seq) FROM records"
-        " UNION ALL SELECT 0, seq FROM running UNION ALL SELECT 0, seq FROM requests"
-    )
-    return max(seq or 0 for last, seq in rows if last), {seq for last, seq in rows if not last}
-
-
 def _checkpoints(sql: Sql, until: int, head: Checkpoint | None) -> Iterator[Checkpoint]:
-    statement = "SELECT * FROM checkpoints WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT 500"
-    after = 0
-    while rows := sql(statement, (after, until)):
-        for mark in map(Checkpoint._make, rows):
-            if head and head.seq <= mark.seq:
-                if head != mark:
-                    yield head
-                head = None
-            yield mark
-        after = rows[-1][0]
+    """The store's checkpoints, with the head in its place among them."""
+    for mark in keys.checkpoints(sql, until):
+        if head and head.seq <= mark.seq:
+            if head != mark:
+                yield head
+            head = None
+        yield mark
     if head:
         yield head
 

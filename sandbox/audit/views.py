@@ -5,15 +5,19 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from sandbox.models import Json, JsonObject
-from sandbox.store.records import Record
+from sandbox.models import JsonObject
+from sandbox.store.records import Details, Record
 
 T = TypeVar("T")
 
 
 class _View:
+    @classmethod
+    def columns(cls: Any) -> list[str]:
+        return [f.name for f in sorted(fields(cls), key=lambda f: f.kw_only is True) if f.repr]
+
     def as_json(self: Any) -> JsonObject:
-        values = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
+        values = {name: getattr(self, name) for name in self.columns()}
         return {name: v.isoformat() if isinstance(v, datetime) else v for name, v in values.items()}
 
 
@@ -24,7 +28,7 @@ class Page(Generic[T]):
 
 
 @dataclass(frozen=True)
-class CallView(_View):
+class CallView(Details, _View):
     id: str
     run_id: str
     tool: str
@@ -33,29 +37,11 @@ class CallView(_View):
     updated: datetime
     seq: int  # of its latest record
     records: Sequence[Record] = field(repr=False)
-    arguments: JsonObject | None = None  # as last judged; None if they were not JSON
-    unparsed: str | None = None
     original_arguments: JsonObject | None = None  # the model's, if the approver changed them
-    verdict: str | None = None  # None: it never reached the policy
-    why: Sequence[str] = ()
-    rules: Sequence[JsonObject] = ()  # each: verdict, condition, line
-    policy: str = ""
-    definition: str | None = None
-    isolation: str | None = None  # kernel; or process or host, which do not confine
-    provider_id: str | None = None
-    approver: str | None = None
-    action: str | None = None  # the approver's: approve, edit or reject
-    reason: str | None = None
-    allowance: str | None = None
-    content: str | None = None  # what the model was told
-    value: Json = None
-    limit: str | None = None
-    printed: str = ""
-    connections: Sequence[JsonObject] = ()
-    seconds: float | None = None
-    cpu_seconds: float | None = None
-    peak_memory: int | None = None
-    cancelled: bool = False
+
+    @property
+    def confined(self) -> bool:
+        return self.isolation not in ("process", "host")
 
 
 @dataclass(frozen=True)
@@ -80,7 +66,7 @@ class RunView(_View):
     waiting: int  # calls that are pending
 
 
-_FROM_BODIES = {f.name for f in fields(CallView)[8:]}
+_FROM_BODIES = {f.name for f in fields(Details)}
 
 
 def call_view(records: Sequence[Record]) -> CallView:
@@ -94,26 +80,17 @@ def call_view(records: Sequence[Record]) -> CallView:
         known.update(content=result.content, value=result.value)
     if known.get("action") == "edit" and known["arguments"] is not first.body.get("arguments"):
         known["original_arguments"] = first.body.get("arguments")
-    return CallView(
-        last.call_id,
-        last.run_id,
-        last.tool,
-        last.status,
-        first.when,
-        last.when,
-        last.seq,
-        records,
-        **known,
-    )
+    names = (last.call_id, last.run_id, last.tool, last.status)
+    return CallView(*names, first.when, last.when, last.seq, records, **known)
 
 
 def note(record: Record) -> Note:
-    body = record.body
+    body = record.details
     if record.kind == "join":
-        text = f"The model asked again for {body['request']}."
+        text = f"The model asked again for {body.request}."
     elif record.kind in ("allowance", "revocation"):
         verb = "allowed" if record.kind == "allowance" else "no longer allows"
-        text = f"{body['approver']} {verb} such calls of {record.tool} ({body['id']})."
+        text = f"{body.approver} {verb} such calls of {record.tool} ({body.id})."
     else:
-        text = body["text"]
+        text = body.text
     return Note(record.kind, record.when, record.seq, text)

@@ -77,7 +77,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def show_call(call: "CallView") -> None:
-    unconfined = "" if call.isolation == "kernel" else " (not confined)"
+    unconfined = "" if call.confined else " (not confined)"
     allowance = f", by the allowance {call.allowance}" if call.allowance else ""
     facts = {
         "Call": call.id,

@@ -76,8 +76,19 @@ def is_kept(sql: Sql, key: Key | None, seq: int, record_hash: str) -> bool:
     """Whether the log still holds a record, or else a person has accepted that it is lost."""
     if sql("SELECT hash FROM records WHERE seq = ?", (seq,)) == [(record_hash,)]:
         return True
-    restores = select(sql, "run_id = ? AND kind = 'restore' AND seq > ?", EVERY_RUN, seq)
-    return any(key is None or is_intact(sql, key, record) for record in restores)
+    return any(key is None or is_intact(sql, key, record) for record in restores(sql, seq))
+
+
+def restores(sql: Sql, after: int) -> list[Record]:
+    return select(sql, "run_id = ? AND kind = 'restore' AND seq > ?", EVERY_RUN, after)
+
+
+def checkpoints(sql: Sql, until: int) -> Iterator[Checkpoint]:
+    statement = "SELECT * FROM checkpoints WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT 500"
+    after = 0
+    while rows := sql(statement, (after, until)):
+        yield from map(Checkpoint._make, rows)
+        after = rows[-1][0]
 
 
 def is_intact(sql: Sql, key: Key, record: Record) -> bool:

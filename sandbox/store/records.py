@@ -14,6 +14,7 @@ from sandbox.models import Json, JsonObject, Result, Status
 from sandbox.store.database import Sql
 
 GENESIS = "0" * 64  # stands for the hash before the first record
+NEVER = 2**62  # later than any time, and higher than any record's number
 EVERY_RUN = "*"  # in place of a run's id, for a record that concerns them all
 COLUMNS = "seq, time, kind, run_id, call_id, tool, status, body, hash, seal"
 
@@ -165,11 +166,15 @@ def select(sql: Sql, condition: str, *parameters: object) -> list[Record]:
     return [Record(*row) for row in sql(statement, parameters)]
 
 
-def pages(sql: Sql, condition: str, *parameters: object, after: int = 0) -> Iterator[list[Record]]:
+def stream(sql: Sql, condition: str, *parameters: object, after: int = 0) -> Iterator[Record]:
     """In order, a few at a time: no long read holds up the writers, or fills the memory."""
     while True:
         page = select(sql, f"{condition} AND seq > ? ORDER BY seq LIMIT {PAGE}", *parameters, after)
-        yield page
+        yield from page
         if len(page) < PAGE:
             return
         after = page[-1].seq
+
+
+def pages(sql: Sql, condition: str, *parameters: object) -> list[Iterator[Record]]:
+    return [stream(sql, condition, *parameters)]

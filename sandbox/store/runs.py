@@ -19,8 +19,10 @@ from sandbox.store.records import (
     digest,
     now,
     select,
+    stream,
     to_json,
 )
+from sandbox.store.schema import IS_RUN
 from sandbox.store.store import Store
 from sandbox.text import one_line
 
@@ -63,6 +65,34 @@ def opening(sql: Sql, run_id: str, having: Mapping[str, Json] | None = None) -> 
         if record.kind == "run" and (not having or pairs(having) <= pairs(record.body["context"])):
             return record
     raise RunError(f"There is no run {run_id[:80]!r} in this store.")
+
+
+def openings(sql: Sql) -> Iterator[Record]:
+    """Every run's first record, oldest first."""
+    return stream(sql, IS_RUN)
+
+
+def newest(sql: Sql, context: Mapping[str, Json], before: int, limit: int) -> list[Record]:
+    condition, tokens = within(sql, "records", context)
+    condition = f"{IS_RUN} AND {condition} AND seq < ? ORDER BY seq DESC LIMIT ?"
+    return select(sql, condition, *tokens, before, limit)
+
+
+def records(sql: Sql, run_id: str, after: int = 0) -> Iterator[Record]:
+    return stream(sql, "run_id = ?", run_id, after=after)
+
+
+def summary(sql: Sql, run_id: str) -> tuple[Record, str, int, int]:
+    """A run's last record, its prompt, and how many calls it has made and has waiting."""
+    [last] = select(sql, "run_id = ? ORDER BY seq DESC LIMIT 1", run_id)
+    said = select(sql, "run_id = ? AND kind = 'user' ORDER BY seq LIMIT 1", run_id)
+    [(made, waiting)] = sql(
+        "SELECT (SELECT count(DISTINCT call_id) FROM records"
+        " WHERE run_id = ? AND kind = 'decision'),"
+        " (SELECT count(*) FROM requests WHERE run_id = ? AND status = 'pending')",
+        (run_id, run_id),
+    )
+    return last, said[0].details.text if said else "", made, waiting
 
 
 def has(sql: Sql, run_id: str, context: Mapping[str, Json]) -> bool:

@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sandbox.audit import AuditLog, Query, search
+from sandbox.audit import AuditLog, Query
 from sandbox.errors import AuditError, RunError
-from sandbox.store import calls, runs
+from sandbox.store import calls, runs, search
 from tests.gate.bank import tamper
 
 

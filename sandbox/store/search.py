@@ -1,7 +1,7 @@
 """Finds calls by their latest records, in time that does not grow with the log."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,7 +9,16 @@ from sandbox.errors import AuditError
 from sandbox.models import Json, Status
 from sandbox.store import runs
 from sandbox.store.database import Sql
-from sandbox.store.records import APPROVED, RUNNING, STATUSES, as_moment
+from sandbox.store.records import (
+    APPROVED,
+    NEVER,
+    RUNNING,
+    STATUSES,
+    Record,
+    as_moment,
+    select,
+    stream,
+)
 from sandbox.store.schema import HAS_STATUS
 from sandbox.text import did_you_mean, one_line
 
@@ -42,12 +51,22 @@ class Query:
             raise AuditError(f"There is no status {self.status[:40]!r}.{hint}")
 
 
-def last_seq(sql: Sql) -> int:
-    return int(sql("SELECT max(seq) FROM records")[0][0] or 0)
+def last_seq(sql: Sql, before: int = NEVER) -> int:
+    return int(sql("SELECT max(seq) FROM records WHERE seq < ?", (before,))[0][0] or 0)
 
 
-def last_before(sql: Sql, seq: int) -> int:
-    return int(sql("SELECT max(seq) FROM records WHERE seq < ?", (seq,))[0][0] or 0)
+def extent(sql: Sql) -> tuple[int, int, set[int]]:
+    """The last checkpoint, the last record and the open calls. One statement sees one state."""
+    rows = sql(
+        "SELECT 1, max(seq) FROM checkpoints UNION ALL SELECT 2, max(seq) FROM records"
+        " UNION ALL SELECT 0, seq FROM running UNION ALL SELECT 0, seq FROM requests"
+    )
+    ends = dict(rows)
+    return ends[1] or 0, ends[2] or 0, {seq for is_end, seq in rows if not is_end}
+
+
+def in_order(sql: Sql, end: int) -> Iterator[Record]:
+    return stream(sql, "seq <= ?", end, after=-(2**63))
 
 
 def span(sql: Sql, query: Query) -> range:
@@ -63,7 +82,7 @@ def span(sql: Sql, query: Query) -> range:
 def _times(query: Query) -> tuple[int, int]:
     return as_moment(query.since) if query.since else 0, as_moment(
         query.until
-    ) if query.until else 2**62
+    ) if query.until else NEVER
 
 
 def find(
@@ -89,6 +108,17 @@ def find(
         statement = f"SELECT seq, call_id FROM records WHERE {where} ORDER BY seq {order} LIMIT ?"  # nosec B608
         found += sql(statement, (*more, *values, limit))
     return sorted(found, reverse=newest)[:limit]
+
+
+def histories(sql: Sql, found: Sequence[tuple[int, str]]) -> list[list[Record]]:
+    """The records of each call that was found, as it stood when it matched."""
+    latest = {call_id: seq for seq, call_id in found}
+    calls: dict[str, list[Record]] = {call_id: [] for call_id in latest}
+    records = select(sql, f"call_id IN ({','.join('?' * len(latest))})", *latest) if found else []
+    for record in sorted(records, key=lambda record: record.seq):
+        if record.seq <= latest[record.call_id]:
+            calls[record.call_id].append(record)
+    return [history for history in calls.values() if history]
 
 
 def _index_ranges(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
