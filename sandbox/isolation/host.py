@@ -7,8 +7,9 @@ from typing import Any
 
 from sandbox.errors import LimitReached
 from sandbox.grants import Limits
-from sandbox.isolation.child import reply
-from sandbox.isolation.job import CANCELLED, Ending, Runner
+from sandbox.isolation.backend import Ending, Runner
+from sandbox.isolation.child import messages, reply
+from sandbox.isolation.job import CANCELLED
 from sandbox.models import Call, Json, Usage
 from sandbox.scope import Scope
 
@@ -35,12 +36,12 @@ class HostRunner(Runner):
                 raise LimitReached("timeout") from None
 
         with scope.interruptible():
-            output = self._limits.output
-            members = reply.perform(lambda: self._entry(arguments, info), finish, output)
+            data = reply.perform(lambda: self._entry(arguments, info), finish, self._limits.output)
+        answer = messages.read_reply(data)
         usage = Usage(time.monotonic() - started, time.thread_time() - cpu)
-        if scope.cancelled and members.startswith('"failed"'):
+        if scope.cancelled and answer.failed:
             return Ending(problem=CANCELLED, usage=usage)
-        return Ending(reply.frame(members, "")[8:], usage=usage)
+        return Ending(answer, usage=usage)
 
     def close(self) -> None:
         pass

@@ -1,58 +1,23 @@
-"""What every kind of isolation is given, and what it gives back."""
+"""What the back ends share in starting a process and in saying how it ended."""
 
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import sandbox
 from sandbox.grants import Grants
-from sandbox.isolation.child.loading import MOST_PRINTED
-from sandbox.models import Call, Json, JsonObject, Usage
-from sandbox.output import to_json
-from sandbox.scope import Scope
+from sandbox.isolation.backend import Code
+from sandbox.isolation.backend import Ending as Ending
+from sandbox.isolation.backend import Runner as Runner
 
 START_SECONDS = 60  # for a tool's imports, which the call's own timeout does not cover
-SAMPLE_SECONDS = 0.02
+SAMPLE_SECONDS = 0.02  # between looks at what a call uses
+WATCH_SECONDS = 0.1  # the same, for a process that stays running
+KEPT_ERRORS = 2_000  # bytes of a program's standard error
 PACKAGE = os.path.dirname(os.path.realpath(sandbox.__file__))
 
-
-@dataclass(frozen=True)
-class Code:
-    """A tool's code, and where its imports come from."""
-
-    entry: bytes  # a pickle
-    path: tuple[str, ...]  # folders of libraries
-    modules: Mapping[str, str] = field(default_factory=dict)  # the project's, with their files
-    sources: Mapping[str, bytes] = field(default_factory=dict)  # the files that the host imported
-    # A user's tool that wrote to a relative path in its scratch folder would lose it unawares.
-    is_users: bool = False
-
-
-@dataclass(slots=True)
-class Ending:
-    """How a run ended: with a reply, which is hostile, or without one."""
-
-    reply: bytes | None = None
-    limit: str | None = None
-    problem: str | None = None  # for the model
-    usage: Usage = field(default_factory=Usage)
-    connections: tuple[JsonObject, ...] = ()
-
-
-class Runner(Protocol):
-    def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending: ...
-
-    def end_run(self, run_id: str) -> None:
-        """End whatever is kept for this run. A runner that keeps nothing inherits this."""
-        return
-
-    def close(self) -> None: ...
-
-
 CANCELLED = "The call was cancelled. It may have done part of its work."
-GARBLED = "The tool's process sent a reply that makes no sense."
 
 
 def crashed(code: int | None) -> str:
@@ -65,14 +30,6 @@ def crashed(code: int | None) -> str:
     else:
         how = f" (exit code {code})"
     return f"The tool's process ended before it answered{how}."
-
-
-def request(call: Call, context: Mapping[str, Json]) -> bytes:
-    return to_json([call.arguments, [call.id, call.run_id, dict(context), call.file_state]]).encode()
-
-
-def longest_reply(grants: Grants) -> int:
-    return 6 * (grants.limits.output + MOST_PRINTED) + 1000  # "\u0001" is 6 bytes
 
 
 def command(module: str) -> list[str]:

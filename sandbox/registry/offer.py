@@ -1,21 +1,26 @@
 """One tool, as the policy offers it to the model."""
 
 import logging
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from sandbox.errors import IsolationError
+from sandbox.forks import PerProcess
 from sandbox.grants import Grants, inside
-from sandbox.isolation.job import CANCELLED, Ending, Runner
+from sandbox.isolation.backend import Ending, Runner, confines
+from sandbox.isolation.job import CANCELLED
 from sandbox.models import Call, Isolation, Json, JsonObject, Outcome, Status
-from sandbox.registry.capacity import Capacity
 from sandbox.registry.digest import digest_of
 from sandbox.registry.outcome import interpret
 from sandbox.registry.secrets import Secrets
 from sandbox.scope import Scope
 from sandbox.text import size
 from sandbox.tools.validation import Validator
+
+MOST_RUNNING = 64
+MOST_WAITING = 1_024
 
 _OVERLOADED = "Too many calls are waiting, so this one did not run. Try it again later."
 _BROKE_OFF = (
@@ -28,6 +33,30 @@ _UNCONFINED = {
 }
 
 log = logging.getLogger(__name__)
+
+
+class Capacity:
+    """Bounds how many calls run at once, and how many wait for their turn."""
+
+    def __init__(self) -> None:
+        self._state = PerProcess(lambda: (threading.Semaphore(MOST_RUNNING), list[Scope]()))
+
+    def enter(self, scope: Scope) -> bool:
+        """False if too many are waiting, or if the call is cancelled while it waits."""
+        places, waiting = self._state.get()
+        if len(waiting) >= MOST_WAITING:
+            return False
+        waiting.append(scope)
+        try:
+            while not scope.cancelled:
+                if places.acquire(timeout=0.1):
+                    return True
+            return False
+        finally:
+            waiting.remove(scope)
+
+    def leave(self) -> None:
+        self._state.get()[0].release()
 
 
 @dataclass(kw_only=True)
@@ -86,7 +115,7 @@ class Offer:
         }
         joined = {kind: ", ".join(map(str, items)) for kind, items in kinds.items()}
         lines = [f"{kind}: {items}" for kind, items in joined.items() if items]
-        if self.isolation == "process":
+        if not confines(self.isolation):
             lines.insert(0, _UNCONFINED["process"])
         children = f", {limits.processes} child processes" if limits.processes else ""
         return [
@@ -103,4 +132,4 @@ class Offer:
         return Ending(problem=_BROKE_OFF)
 
     def _interpret(self, ending: Ending) -> Outcome:
-        return interpret(ending, self.grants.limits, self.secrets)
+        return interpret(ending, self.grants.limits, self.secrets, confines(self.isolation))

@@ -1,40 +1,35 @@
-"""Turns a worker's reply, which is hostile, into what the model and the log are given."""
+"""Turns a tool's reply, which is hostile, into what the model and the log are given."""
 
-import json
 import math
 
 from sandbox.grants import Limits
-from sandbox.isolation.child.loading import MOST_PRINTED
-from sandbox.isolation.job import GARBLED, Ending
+from sandbox.isolation.backend import Ending
+from sandbox.isolation.child.messages import MAX_DEPTH, MOST_PRINTED, TOO_DEEP, read_reply
 from sandbox.models import Json, JsonObject, Outcome, Status
 from sandbox.output import CUT, to_json
 from sandbox.registry.secrets import Secrets
 from sandbox.text import NOT_TEXT, size
 
-MAX_DEPTH = 64
+_CONFINED = (
+    "\n[This tool is confined to the `files`, `network` and `limits.processes` that the policy"
+    " grants it.]"
+)
 
-_LIMITS = ("timeout", "cpu", "memory", "processes", "disk")
 
-
-def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
+def interpret(ending: Ending, limits: Limits, secrets: Secrets, confined: bool = False) -> Outcome:
     cleaner = _Cleaner(secrets)
     status, value, limit = Status.ERROR, None, ending.limit
     content, printed, is_cut = cleaner.text(ending.problem or ""), "", False
-    if ending.reply is not None:
+    if reply := read_reply(ending.reply) if isinstance(ending.reply, bytes) else ending.reply:
+        printed = _Cleaner(secrets).text(reply.printed)[: 2 * MOST_PRINTED]
         try:
-            reply = json.loads(ending.reply.decode())
-            value = cleaner.value(reply.get("value"))
-            printed = _Cleaner(secrets).text(reply["printed"])[: 2 * MOST_PRINTED]
-            limit, is_cut = reply.get("limit"), bool(reply.get("cut"))
-            if limit not in (None, *_LIMITS) or not isinstance(printed, str):
-                raise ValueError(limit)
+            value = cleaner.value(reply.value)
         except RecursionError:
-            value, limit, content = None, None, f"The result is nested over {MAX_DEPTH} deep."
-        except (ValueError, TypeError, AttributeError, KeyError):
-            value, limit, content, printed = None, None, GARBLED, ""
+            content = TOO_DEEP
         else:
-            status = Status.ERROR if reply.get("failed") else Status.OK
-            value, content, is_cut = _fit(value, is_cut, limits.output, secrets)
+            status, limit = Status.ERROR if reply.failed else Status.OK, reply.limit
+            value, content, is_cut = _fit(value, reply.cut, limits.output, secrets)
+            content += _CONFINED if confined and reply.refused else ""
 
     if limit:
         status = Status.TIMEOUT if limit == "timeout" else Status.LIMIT

@@ -301,8 +301,8 @@ def test_concurrent_callers_each_get_their_own_result(make_executor):
 
 
 def test_overload_is_refused_past_a_bound(make_executor, monkeypatch):
-    monkeypatch.setattr("sandbox.registry.capacity.MOST_RUNNING", 1)
-    monkeypatch.setattr("sandbox.registry.capacity.MOST_WAITING", 2)
+    monkeypatch.setattr("sandbox.registry.offer.MOST_RUNNING", 1)
+    monkeypatch.setattr("sandbox.registry.offer.MOST_WAITING", 2)
 
     def nap():
         time.sleep(0.5)

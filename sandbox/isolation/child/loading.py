@@ -8,13 +8,12 @@ import sys
 import time
 from importlib.machinery import ModuleSpec, SourceFileLoader
 
+from sandbox.isolation.child.messages import MOST_PRINTED
 from sandbox.output import Capture
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-MOST_PRINTED = 10_000  # bytes
 
 printed = Capture(MOST_PRINTED)  # stands in for standard output and error, and goes to the log
 

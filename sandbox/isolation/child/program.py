@@ -9,7 +9,7 @@ STARTING = b"!"
 ERRORS = "standard-error"  # a file in the scratch folder
 
 
-class Program:
+class Launcher:
     def prepare(self) -> None:
         pass
 

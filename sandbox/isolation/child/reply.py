@@ -18,22 +18,28 @@ _WALL_ERRNOS = (errno.EPERM, errno.EACCES)
 
 
 def perform(
-    call: Callable[[], Any], finish: Callable[[Any], Any], output: int, advice: str = ""
-) -> str:
-    """The reply's members. `finish` awaits a coroutine; `advice` follows a refusal by the wall."""
+    call: Callable[[], Any],
+    finish: Callable[[Any], Any],
+    output: int,
+    printed: Callable[[], str] = str,
+) -> bytes:
+    """The JSON of a `ToolReply`. `finish` awaits a coroutine."""
     try:
         value = call()
         if isinstance(value, CoroutineType):
             value = finish(value)
-        return _members(value, output)
+        members = _members(value, output)
     except LimitReached as stop:
-        return f'"limit":"{stop.limit}",{_members(stop.value, output)}'
+        members = f'"limit":"{stop.limit}",{_members(stop.value, output)}'
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         if limit := _limit_behind(error) or _limit_behind(error.__cause__):
-            return f'"limit":"{limit}"'
-        return '"failed":true,' + _members(describe(error) + advice * _met_wall(error), output)
+            members = f'"limit":"{limit}"'
+        else:
+            text = _members(describe(error), output)
+            members = f'"failed":true,"refused":{to_json(_met_wall(error))},{text}'
+    return f'{{{members},"printed":{to_json(printed())}}}'.encode(errors="replace")
 
 
 def describe(error: BaseException) -> str:
@@ -44,11 +50,6 @@ def run_to_end(coroutine: Any) -> Any:
     import asyncio
 
     return asyncio.run(coroutine)
-
-
-def frame(members: str, printed: str) -> bytes:
-    data = f'{{{members},"printed":{to_json(printed)}}}'.encode(errors="replace")
-    return len(data).to_bytes(8) + data
 
 
 def _limit_behind(error: BaseException | None) -> str | None:

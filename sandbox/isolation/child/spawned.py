@@ -8,27 +8,29 @@ import threading
 from contextlib import suppress
 from typing import BinaryIO
 
-from sandbox.isolation.child import loading, reply
+from sandbox.isolation.child import loading, messages, reply
 
 
 def main() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    setup, request = loading.read_message(requests)
+    setup = loading.read_message(requests)
+    request = json.loads(requests.read(int.from_bytes(requests.read(messages.HEADER))))
     loading.silence_descriptors()
     threading.Thread(target=_end_with_host, args=[requests], daemon=True).start()
+
+    def answer(data: bytes) -> None:
+        answers.write(messages.frame(data))
+        answers.flush()
+
     try:
         entry = loading.load(setup)
     except Exception as error:
-        members = f'"failed":true,"value":{json.dumps(reply.describe(error)[:2000])}'
+        answer(json.dumps({"failed": True, "value": reply.describe(error)[:2000]}).encode())
     else:
-        answers.write(reply.frame('"loaded":true', ""))
-        answers.flush()
+        answer(b"{}")
         _limit(setup["disk"])
-        members = reply.perform(
-            lambda: entry(*json.loads(request)), reply.run_to_end, setup["output"]
-        )
-    answers.write(reply.frame(members, loading.printed.take()))
-    answers.flush()
+        output, printed = setup["output"], loading.printed.take
+        answer(reply.perform(lambda: entry(*request), reply.run_to_end, output, printed))
     threading.Event().wait()  # stay, so that the host can find and end this process's children
 
 

@@ -11,7 +11,7 @@ import os
 import resource
 import sys
 
-from sandbox.isolation.child import hooks, kernel, loading, reply, signals, worker
+from sandbox.isolation.child import hooks, kernel, loading, messages, reply, signals, worker
 from sandbox.isolation.child.inheritance import MOST_DESCRIPTORS, Inheritance
 
 _RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
@@ -36,7 +36,8 @@ def main() -> None:
         hooks.settle()
         prepared = worker.Prepared(entry, setup, Inheritance(control.fileno()))
     except BaseException as error:
-        control.send(b"failed " + stage + reply.describe(error).encode(errors="replace")[:2000])
+        why = stage + reply.describe(error).encode(errors="replace")[:2000]
+        control.send(messages.encode(b"failed", why))
         os._exit(1)
     gc.freeze()  # or each worker's first collection would copy every page
     control.send(b"started")
@@ -54,15 +55,15 @@ def main() -> None:
 def _serve(control: _socket.socket, prepared: worker.Prepared) -> None:
     while True:
         order, attached, *_ = control.recvmsg(8192, _socket.CMSG_LEN(8))
-        verb, _, subject = order.partition(b" ")
+        verb, fields = messages.decode(order)
         if verb == b"fork":
             channel, ruleset = memoryview(attached[0][2]).cast("i")
             if os.fork() == 0:
-                worker.live(prepared, control, channel, ruleset, subject)
+                worker.live(prepared, control, channel, ruleset, *fields)
             os.close(channel)
             os.close(ruleset)
         elif verb == b"collect":
-            control.send(_collect(int(subject)))
+            control.send(_collect(*fields))
         else:
             return
 
@@ -87,7 +88,7 @@ def _collect(pid: int) -> bytes:
         try:
             ended, status, usage = os.wait4(-pid, 0x40000000)  # __WALL: however it was cloned
         except ChildProcessError:
-            return b"collected %d %d %f %d" % (pid, code, cpu, peak * 1024)
+            return messages.encode(b"collected", pid, code, cpu, peak * 1024)
         cpu += usage.ru_utime + usage.ru_stime
         peak = max(peak, usage.ru_maxrss)
         if ended == pid:

@@ -6,7 +6,7 @@ import _socket
 import json
 import os
 
-from sandbox.isolation.child import kernel, loading, reply
+from sandbox.isolation.child import kernel, loading, messages, reply
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,12 +14,8 @@ if TYPE_CHECKING:
 
     from sandbox.isolation.child.inheritance import Inheritance
 
-_WARM_UP_CALL = b'[{}, ["call", "run", {"a": 1, "b": "text"}]]'
+_WARM_UP_CALL = messages.frame(b'[{}, ["call", "run", {"a": 1, "b": "text"}]]')
 _CHUNK = 4096
-_ADVICE = (
-    "\n[This tool is confined to the `files`, `network` and `limits.processes` that the policy"
-    " grants it.]"
-)
 
 _decode = json.JSONDecoder().decode
 own_channel = -1
@@ -41,7 +37,7 @@ class Prepared:
     def warm_up(self) -> None:
         """Touch the pages that a call needs, so that they are copied before it arrives."""
         incoming, outgoing = os.pipe()
-        os.write(outgoing, len(_WARM_UP_CALL).to_bytes(8) + _WARM_UP_CALL)
+        os.write(outgoing, _WARM_UP_CALL)
         _serve(incoming, outgoing, self.dummy, self.output)
         os.close(incoming)
         os.close(outgoing)
@@ -57,9 +53,9 @@ def live(
             _confine(prepared, ruleset, scratch.decode(errors="surrogateescape"))
             prepared.warm_up()
         except BaseException as error:
-            control.send(b"failed " + reply.describe(error).encode(errors="replace"))
+            control.send(messages.encode(b"failed", reply.describe(error).encode(errors="replace")))
             raise
-        control.send(b"ready %d %b" % (os.getpid(), scratch))
+        control.send(messages.encode(b"ready", os.getpid(), scratch))
         control.close()
         os.set_inheritable(channel, False)
         _serve(channel, channel, prepared.entry, prepared.output)
@@ -80,19 +76,21 @@ def _confine(prepared: Prepared, ruleset: int, scratch: str) -> None:
 
 def _receive(channel: int) -> bytes:
     parts = [os.read(channel, _CHUNK)]
-    missing = 8 + int.from_bytes(parts[0][:8]) - len(parts[0])
+    missing = messages.HEADER + int.from_bytes(parts[0][: messages.HEADER]) - len(parts[0])
     while missing > 0 and parts[-1]:
         parts.append(os.read(channel, missing))
         missing -= len(parts[-1])
-    return b"".join(parts)[8:]
+    return b"".join(parts)[messages.HEADER :]
 
 
 def _serve(incoming: int, outgoing: int, entry: Any, output: int) -> None:
     pid = os.getpid()
     arguments, info = _decode(_receive(incoming).decode())
-    members = reply.perform(lambda: entry(arguments, info), reply.run_to_end, output, _ADVICE)
+    data = reply.perform(
+        lambda: entry(arguments, info), reply.run_to_end, output, loading.printed.take
+    )
     if os.getpid() != pid:  # a child that the tool forked and let return
         os._exit(1)
-    answer = memoryview(reply.frame(members, loading.printed.take()))
+    answer = memoryview(messages.frame(data))
     while answer:
         answer = answer[os.write(outgoing, answer) :]

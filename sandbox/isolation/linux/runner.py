@@ -1,14 +1,15 @@
 """Runs a tool's calls behind the kernel's wall."""
 
-import os
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
 
 from sandbox.errors import IsolationError
+from sandbox.forks import PerProcess
 from sandbox.grants import Grants
 from sandbox.isolation import job
-from sandbox.isolation.job import Code, Ending, Runner
+from sandbox.isolation.backend import Code, Ending, Runner
+from sandbox.isolation.child import messages
 from sandbox.isolation.linux.template import Template
 from sandbox.isolation.linux.worker import Worker
 from sandbox.models import Call, Json
@@ -17,19 +18,19 @@ from sandbox.scope import Scope
 _ATTEMPTS = 5  # to find a live worker. Nothing has been sent yet, so nothing can run twice.
 _COLLECT_SECONDS = 10
 
-# A forked host leaves its parent's templates alone, and must not finalize their objects either.
-_inherited: list[object] = []
-
 
 class KernelRunner(Runner):
     def __init__(self, code: Code, grants: Grants) -> None:
         self._code = code
         self._grants = grants
         self._closed = False
-        self._start_afresh()
+        self._lock = PerProcess(threading.Lock)
+        self._templates: PerProcess[list[Template]] = PerProcess(
+            list
+        )  # all but the last are ending
 
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
-        request = job.request(call, context)
+        request = messages.request(call, context)
         try:
             template, worker = self._take()
         except OSError as error:
@@ -43,23 +44,17 @@ class KernelRunner(Runner):
             template.finish(worker)
             if must_wait:
                 self._await_end(worker, ending)
-        if b"PermissionError" in (ending.reply or b"")[:60] and template.has_lost_sources():
+        if ending.reply and ending.reply.refused and template.has_lost_sources():
             template.retire("its source files changed")
         return ending
 
     def close(self) -> None:
         self._closed = True
-        if self._pid == os.getpid():
-            with self._lock:
-                for template in self._templates:
-                    template.stop("the executor was closed")
-                for template in self._templates:
-                    template.join()
-
-    def _start_afresh(self) -> None:
-        self._templates: list[Template] = []  # the last is current; the others are ending
-        self._lock = threading.Lock()
-        self._pid = os.getpid()
+        with self._lock.get():
+            for template in self._templates.get():
+                template.stop("the executor was closed")
+            for template in self._templates.get():
+                template.join()
 
     def _take(self) -> tuple[Template, Worker]:
         for _ in range(_ATTEMPTS):
@@ -74,19 +69,17 @@ class KernelRunner(Runner):
         raise IsolationError(template.problem or "its workers keep dying")
 
     def _current(self) -> Template:
-        if self._pid != os.getpid():
-            _inherited.append(self._templates)
-            self._start_afresh()
-        with self._lock:
+        with self._lock.get():
             if self._closed:
                 raise IsolationError("the executor was closed")
-            for template in self._templates[-1:]:
+            templates = self._templates.get()
+            for template in templates[-1:]:
                 if not template.problem and template.snapshot.is_current():
                     return template
                 template.retire("its granted paths changed")
-            self._templates = [old for old in self._templates if not old.has_ended()]
-            self._templates.append(Template(self._code, self._grants))
-            return self._templates[-1]
+            templates[:] = [old for old in templates if not old.has_ended()]
+            templates.append(Template(self._code, self._grants))
+            return templates[-1]
 
     def _must_wait(self, worker: Worker, ending: Ending) -> bool:
         """A killed worker runs nothing more, but the kernel takes a while to clear it away."""

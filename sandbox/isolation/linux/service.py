@@ -3,66 +3,85 @@
 import json
 import os
 import pickle  # nosec B403  # only written here
+import socket
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import IO
 
 from sandbox.errors import IsolationError
 from sandbox.grants import Grants
-from sandbox.isolation.child import program
-from sandbox.isolation.job import Code
+from sandbox.isolation import job
+from sandbox.isolation.backend import Code
+from sandbox.isolation.child import messages, program
 from sandbox.isolation.linux.meter import Meter
 from sandbox.isolation.linux.template import Template
+from sandbox.models import JsonObject
 
-_SAMPLE_SECONDS = 0.1
 _NO_CPU_LIMIT = 10**9  # it serves many calls, each with a timeout of its own
 
 
 class Service:
-    """`stream` is its standard input and output. Memory, process and disk limits span its life."""
+    """A `Program`. Its limits on memory, processes and disk span its life."""
 
-    def __init__(self, argv: Sequence[str], grants: Grants, libraries: tuple[str, ...]) -> None:
+    def __init__(self, argv: Sequence[str], grants: Grants, libraries: Sequence[str]) -> None:
         # Only a worker that may have children may start a program at all.
         limits = replace(grants.limits, cpu=_NO_CPU_LIMIT, processes=grants.limits.processes or 1)
         grants = replace(grants, limits=limits)
-        code = Code(pickle.dumps(program.Program()), libraries)
+        code = Code(pickle.dumps(program.Launcher()), tuple(libraries))
         self._template = Template(code, grants, spare=0)
         worker = self._template.take()
         if worker is None:
             raise IsolationError(self._template.problem)
-        self.group = worker  # with its `connections`, and the `limit` that it was killed for
-        self.stream = worker.channel
+        self._worker = worker
+        # A copy, since the worker's own is closed whenever the process has been collected.
+        self._stream = worker.channel.dup()
+        self._stream.setblocking(True)
+        self.output: IO[bytes] = self._stream.makefile("rb")
+        self.is_current = self._template.snapshot.is_current
         self._closing = threading.Event()
         self._meter = Meter(worker, grants, 0)
         self._watcher = threading.Thread(target=self._watch, name="sandbox-service", daemon=True)
         self._watcher.start()
-        request = json.dumps([list(argv), None]).encode()
         with suppress(OSError):  # the caller finds the stream closed
-            self.stream.sendall(len(request).to_bytes(8) + request)
-            self.stream.recv(len(program.STARTING))
+            self.write(messages.frame(json.dumps([list(argv), None]).encode()))
+            self._stream.recv(len(program.STARTING))
 
-    def is_current(self) -> bool:
-        """False once its granted paths have changed. It must then be started anew."""
-        return self._template.snapshot.is_current()
+    @property
+    def limit(self) -> str | None:
+        return self._worker.limit
+
+    def write(self, data: bytes) -> None:
+        self._stream.sendall(data, socket.MSG_NOSIGNAL)
+
+    def take_connections(self) -> tuple[JsonObject, ...]:
+        taken = tuple(self._worker.connections)
+        del self._worker.connections[: len(taken)]
+        return taken
 
     def last_errors(self) -> str:
-        """The end of its standard error, which is hostile text in a hostile folder."""
-        path = os.path.join(self.group.scratch, program.ERRORS)
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        path = os.path.join(self._worker.scratch, program.ERRORS)
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # the folder is hostile too
         with suppress(OSError), open(os.open(path, flags), "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 2000))
-            return file.read(2000).decode(errors="replace")
+            file.seek(max(0, file.seek(0, os.SEEK_END) - job.KEPT_ERRORS))
+            return file.read(job.KEPT_ERRORS).decode(errors="replace")
         return ""
+
+    def kill(self) -> None:
+        self._worker.kill_switch.kill()
+        with suppress(OSError):
+            self._stream.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._closing.set()
         self._watcher.join()
         self._template.join()
+        self._stream.close()
 
     def _watch(self) -> None:
-        while not self._closing.wait(_SAMPLE_SECONDS):
+        while not self._closing.wait(job.WATCH_SECONDS):
             if limit := self._meter.passed_limit():
-                self.group.stop_at(limit)
-        self._template.finish(self.group)
+                self._worker.stop_at(limit)
+        self._template.finish(self._worker)
         self._template.stop("it was closed")

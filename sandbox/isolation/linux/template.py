@@ -17,8 +17,8 @@ from sandbox.errors import IsolationError
 from sandbox.forks import PerProcess
 from sandbox.grants import Grants
 from sandbox.isolation import job, runtime
-from sandbox.isolation.child import kernel
-from sandbox.isolation.job import Code
+from sandbox.isolation.backend import Code
+from sandbox.isolation.child import kernel, messages
 from sandbox.isolation.linux import paths, syscalls
 from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.procfs import read_fields
@@ -84,11 +84,11 @@ class Template:
             return worker
 
     def finish(self, worker: Worker) -> None:
-        worker.lifeline.kill()
+        worker.kill_switch.kill()
         with self._changed:
             self._busy.remove(worker)
             with suppress(OSError):
-                self._control.send(b"collect %d" % worker.pid, socket.MSG_NOSIGNAL)
+                self._control.send(messages.encode(b"collect", worker.pid), socket.MSG_NOSIGNAL)
             if self.problem:
                 self._changed.notify_all()
                 self._wake()
@@ -212,14 +212,13 @@ class Template:
 
     def _read_message(self) -> None:
         message, descriptors, *_ = socket.recv_fds(self._control, 8192, 1, socket.MSG_CMSG_CLOEXEC)
-        verb, _, rest = message.partition(b" ")
+        verb, fields = messages.decode(message)
         if verb == b"ready":
-            pid, folder = rest.split(b" ", 1)
-            self._admit(int(pid), folder)
+            self._admit(*fields)
         elif verb == b"collected":
-            pid, code, cpu, peak = rest.split()
-            worker = self._workers.pop(int(pid))
-            worker.exit_code, worker.final_usage = int(code), (float(cpu), int(peak))
+            pid, code, cpu, peak = fields
+            worker = self._workers.pop(pid)
+            worker.exit_code, worker.final_usage = code, (cpu, peak)
             worker.collected.set()
             worker.release()
             self._slots.give_back(worker.slot)
@@ -234,7 +233,8 @@ class Template:
             self.has_started = True
         else:
             self._poll.unregister(self._control)
-            raise IsolationError(rest.decode(errors="replace") or "its template process ended")
+            why = fields[0] if verb == b"failed" else b"its template process ended"
+            raise IsolationError(why.decode(errors="replace"))
 
     def _fork(self) -> None:
         slot = self._slots.take()
@@ -244,7 +244,7 @@ class Template:
         with theirs:
             ours.setblocking(True)  # whatever `socket.setdefaulttimeout` says
             theirs.setblocking(True)
-            order = b"fork " + folder
+            order = messages.encode(b"fork", folder)
             socket.send_fds(self._control, [order], [theirs.fileno(), slot.ruleset.fileno()])
 
     def _admit(self, pid: int, folder: bytes) -> None:
@@ -263,7 +263,7 @@ class Template:
     def _clear_up(self) -> None:
         workers = list(self._workers.values())
         for worker in workers:
-            worker.lifeline.kill()
+            worker.kill_switch.kill()
         self._control.shutdown(socket.SHUT_RDWR)
         with self._changed:
             self._changed.wait_for(lambda: not self._busy)

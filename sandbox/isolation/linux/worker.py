@@ -9,7 +9,9 @@ from contextlib import suppress
 
 from sandbox.grants import Grants
 from sandbox.isolation import job
-from sandbox.isolation.job import Ending
+from sandbox.isolation.backend import Ending
+from sandbox.isolation.child import messages
+from sandbox.isolation.child.messages import HEADER
 from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.meter import Meter
 from sandbox.isolation.linux.procfs import process_state
@@ -22,6 +24,7 @@ _CHUNK = 1 << 16
 class Worker(Group):
     def __init__(self, pid: int, slot: Slot, channel: socket.socket) -> None:
         super().__init__(pid, slot.folder)
+        self.kill_switch = self.lifeline
         self.slot = slot
         self.channel = channel
         self.cancelled = False
@@ -44,13 +47,13 @@ class Worker(Group):
 
     def cancel(self) -> None:
         self.cancelled = True
-        self.lifeline.kill()
+        self.kill_switch.kill()
 
     def exchange(self, request: bytes, grants: Grants, inherited: int) -> Ending:
         """Send the call, and wait for the reply or a limit. The worker is left alive."""
         started = time.monotonic()
         with suppress(OSError):  # its death shows below
-            self.channel.sendall(len(request).to_bytes(8) + request, socket.MSG_NOSIGNAL)
+            self.channel.sendall(request, socket.MSG_NOSIGNAL)
         meter = Meter(self, grants, inherited)
         ending = self._receive(started, grants, meter)
         if ending.reply and grants.files.write and meter.has_written_too_much([self.pid]):
@@ -62,7 +65,7 @@ class Worker(Group):
         return ending
 
     def release(self) -> None:
-        self.lifeline.close()
+        self.kill_switch.close()
         self.channel.close()
         os.close(self._status)
 
@@ -74,11 +77,11 @@ class Worker(Group):
             if self._poll.poll(max(wait, 0) * 1000):
                 chunk = self._read()
                 received += chunk
-                length = int.from_bytes(received[:8].ljust(8, b"\0"))
-                if length > job.longest_reply(grants):
-                    return Ending(problem=job.GARBLED)
-                if len(received) >= 8 + length and not self.limit:
-                    return Ending(bytes(received[8 : 8 + length]))
+                length = int.from_bytes(received[:HEADER].ljust(HEADER, b"\0"))
+                if length > messages.longest_reply(grants.limits.output):
+                    return Ending(problem=messages.GARBLED)
+                if len(received) >= HEADER + length and not self.limit:
+                    return Ending(messages.read_reply(bytes(received[HEADER : HEADER + length])))
                 if not chunk:
                     return Ending(limit=self.limit)
             now = time.monotonic()

@@ -1,0 +1,100 @@
+"""Every message between the host, a template and a worker.
+
+The host first pickles a template's settings to its standard input (see `job.setup`). Nothing
+that travels the other way is ever a pickle.
+"""
+
+from __future__ import annotations
+
+import json
+
+from sandbox.output import to_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from sandbox.models import Call
+
+# On a template's control socket, a packet is a verb and its fields, with spaces between them.
+CONTROL: dict[bytes, tuple[type, ...]] = {
+    # From the host.
+    b"fork": (bytes,),  # the scratch folder; the worker's channel and ruleset are attached
+    b"collect": (int,),  # the pid of a worker whose group has been killed
+    # From the template.
+    b"confined": (),  # the seccomp listener is attached
+    b"started": (),  # the tool is imported
+    b"collected": (int, int, float, int),  # pid, exit code, CPU seconds, peak memory
+    b"failed": (bytes,),  # why; also from a worker that could not confine itself
+    # From a worker, which then closes this socket before it reads its call.
+    b"ready": (int, bytes),  # pid, scratch folder
+}
+
+# On a worker's channel, a message is its length in HEADER bytes and then JSON.
+#   A call:  [arguments, [call id, run id, context, state of the approved file]]
+#   A reply: an object with the members of `ToolReply`
+HEADER = 8
+MOST_PRINTED = 10_000  # bytes
+MAX_DEPTH = 64
+
+GARBLED = "The tool's process sent a reply that makes no sense."
+TOO_DEEP = f"The result is nested over {MAX_DEPTH} deep."
+
+_LIMITS = (None, "timeout", "cpu", "memory", "processes", "disk")
+
+
+class ToolReply:
+    """What a tool says came of a call. It has the right form, but may hold anything."""
+
+    def __init__(
+        self,
+        value: Any = None,
+        *,
+        failed: bool = False,
+        refused: bool = False,
+        cut: bool = False,
+        limit: str | None = None,
+        printed: str = "",
+    ) -> None:
+        if limit not in _LIMITS or not isinstance(printed, str):
+            raise ValueError(GARBLED)
+        self.value = value  # JSON; if it failed, the error's text
+        self.failed = bool(failed)
+        self.refused = bool(refused)  # it failed because the wall refused something
+        self.cut = bool(cut)  # the value is the start of a longer text
+        self.limit = limit  # the one that the tool itself ran into
+        self.printed = printed
+
+
+def encode(verb: bytes, *fields: bytes | float) -> bytes:
+    return b" ".join([verb, *(f if isinstance(f, bytes) else b"%r" % f for f in fields)])
+
+
+def decode(packet: bytes) -> tuple[bytes, list[Any]]:
+    """The verb is empty once the other end has closed."""
+    verb = packet.partition(b" ")[0]
+    kinds = CONTROL.get(verb, ())
+    fields = packet.split(b" ", len(kinds))[1:]
+    return verb, [kind(field) for kind, field in zip(kinds, fields, strict=True)]
+
+
+def frame(data: bytes) -> bytes:
+    return len(data).to_bytes(HEADER) + data
+
+
+def request(call: Call, context: Any) -> bytes:
+    info = [call.id, call.run_id, dict(context), call.file_state]
+    return frame(to_json([call.arguments, info]).encode())
+
+
+def longest_reply(output: int) -> int:
+    return 6 * (output + MOST_PRINTED) + 1000  # "\u0001" is 6 bytes
+
+
+def read_reply(data: bytes) -> ToolReply:
+    try:
+        return ToolReply(**json.loads(data.decode()))
+    except RecursionError:
+        return ToolReply(TOO_DEEP, failed=True)
+    except (ValueError, TypeError):
+        return ToolReply(GARBLED, failed=True)
