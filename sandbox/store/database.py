@@ -1,14 +1,13 @@
 """Connections and transactions. A subclass holds all that differs between the databases."""
 
-import os
 import threading
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from sandbox import forks
 from sandbox.errors import StoreError
 
 PATIENCE = 10.0  # seconds to wait for a store that another writer has locked
@@ -61,8 +60,7 @@ class Database(ABC):
         # Two lanes, so that a slow search never holds up a call.
         self._calls = Lane()
         self._searches = Lane()
-        with _forking:
-            _databases.add(self)
+        forks.register(self)
 
     @contextmanager
     def transaction(self, durable: bool = False) -> Iterator[Sql]:
@@ -95,6 +93,15 @@ class Database(ABC):
         for lane in (self._searches, self._calls):
             with lane.lock:
                 lane.drop()
+
+    def before_fork(self) -> None:
+        """No transaction is under way, and no lock is held by another thread, when a host forks."""
+        self._searches.lock.acquire()
+        self._calls.lock.acquire()
+
+    def after_fork(self, in_child: bool) -> None:
+        self._calls.lock.release()
+        self._searches.lock.release()
 
     def failure(self, cause: object) -> StoreError:
         return StoreError(f"The store {self.name} cannot be used: {' '.join(str(cause).split())}")
@@ -130,12 +137,6 @@ class Database(ABC):
     def _commit(self, connection: Connection) -> None:
         connection.run("COMMIT")
 
-    @abstractmethod
-    def _before_fork(self) -> None: ...
-
-    @abstractmethod
-    def _in_child(self) -> None: ...
-
     def _run(self, lane: Lane, statement: str, parameters: Sequence[object]) -> list[Row]:
         self._enter(lane)
         try:
@@ -155,36 +156,3 @@ class Database(ABC):
                 raise self.failure("it has been closed")
             lane.connection = self._connect()
         return lane.connection
-
-
-_databases: weakref.WeakSet[Database] = weakref.WeakSet()
-_forking = threading.Lock()
-_paused: list[Database] = []
-
-
-def _pause() -> None:
-    """No transaction is under way, and no lock is held by another thread, when a host forks."""
-    _forking.acquire()
-    for database in list(_databases):
-        database._searches.lock.acquire()
-        database._calls.lock.acquire()
-        _paused.append(database)
-        database._before_fork()
-
-
-def _resume(in_child: bool) -> None:
-    while _paused:
-        database = _paused.pop()
-        if in_child:
-            database._in_child()
-        database._calls.lock.release()
-        database._searches.lock.release()
-    _forking.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_pause,
-        after_in_parent=lambda: _resume(in_child=False),
-        after_in_child=lambda: _resume(in_child=True),
-    )

@@ -124,15 +124,15 @@ class Postgres(Database):
             f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_WRITER})"
         )
 
-    def _before_fork(self) -> None:
+    def after_fork(self, in_child: bool) -> None:
         """The parent keeps its sessions: they show that its calls are still running."""
-
-    def _in_child(self) -> None:
-        self._owner = new_owner()
-        for lane in (self._calls, self._searches):
+        if in_child:
+            self._owner = new_owner()
+        for lane in (self._calls, self._searches) if in_child else ():
             inherited = cast(_Connection | None, lane.connection)
             if inherited is not None and not inherited.native.closed:
                 # Closing says goodbye to the server, which would end the parent's session.
                 with open(os.devnull, "wb") as nowhere:
                     os.dup2(nowhere.fileno(), inherited.native.fileno())
             lane.drop()
+        super().after_fork(in_child)

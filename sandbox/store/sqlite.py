@@ -151,10 +151,13 @@ class Sqlite(Database):
         except FileNotFoundError:
             raise self.failure(_GONE) from None
 
-    def _before_fork(self) -> None:
+    def before_fork(self) -> None:
+        super().before_fork()
         # A child would inherit SQLite's belief in locks that only the parent holds.
         self._searches.drop()
         self._calls.drop()
 
-    def _in_child(self) -> None:
-        self._presence.disown()
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:
+            self._presence.disown()
+        super().after_fork(in_child)
