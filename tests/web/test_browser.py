@@ -3,8 +3,8 @@ import re
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from sandbox.audit.search import TEXT_WINDOW
 from sandbox.store import Change, Entry, open_store
+from sandbox.store.search import TEXT_WINDOW
 from tests.programs import need
 
 OFFLINE = [
