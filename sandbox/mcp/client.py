@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from sandbox.errors import IsolationError, Refusal
 from sandbox.grants import Limits
-from sandbox.isolation.job import CANCELLED, START_SECONDS, Ending
+from sandbox.isolation.backend import Ending
+from sandbox.isolation.job import CANCELLED, START_SECONDS
 from sandbox.isolation.per_run import PerRun
 from sandbox.mcp.link import Link, ServerFailure
 from sandbox.mcp.pins import spelled

@@ -1,12 +1,12 @@
 """Turns a server's result, which is hostile, into an outcome like any other tool's."""
 
 import base64
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from sandbox.isolation.job import Ending
+from sandbox.isolation.backend import Ending
+from sandbox.isolation.child.messages import ToolReply
 from sandbox.models import Json, JsonObject, Outcome, Status
 from sandbox.text import size
 
@@ -34,8 +34,7 @@ def read_result(ending: Ending, interpret: Interpret, scrub: Callable[[str], str
     failed = bool(ending.result.get("isError"))
 
     def as_reply(value: Json) -> Outcome:
-        reply = json.dumps({"value": value, "failed": failed, "printed": ""})
-        return interpret(replace(ending, reply=reply.encode()))
+        return interpret(replace(ending, reply=ToolReply(value, failed=failed)))
 
     blocks = _Blocks(scrub)
     text = "\n".join(map(blocks.read, ending.result["content"]))

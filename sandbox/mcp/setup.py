@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 from sandbox import extras
-from sandbox.errors import IsolationError
 from sandbox.grants import Destination, Grants
-from sandbox.isolation import machine
+from sandbox.isolation.backend import BACKENDS
+from sandbox.isolation.job import PACKAGE
 from sandbox.mcp.installation import Installation
 from sandbox.mcp.link import Link
 from sandbox.models import Isolation
@@ -19,6 +19,7 @@ from sandbox.policy.addresses import host
 PROCESSES = 16  # unless the policy says otherwise: most servers start a program now and then
 NO_SDK = extras.advice("MCP", "mcp")
 
+_GIT_CONFIG = os.path.join(PACKAGE, "tools", "builtin", "gitconfig")
 _PORTS = {"http": 80, "https": 443}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
@@ -32,14 +33,13 @@ def local_link(
 ) -> Callable[[], Link]:
     def start() -> Link:
         from sandbox.mcp.local import LocalLink
-        from sandbox.mcp.programs import Confined, Unconfined
 
-        if isolation == "process":
-            return LocalLink(Unconfined(found, grants), grants.limits.output)
-        if obstacle := machine.obstacle():  # only a dry registry gets this far
-            raise IsolationError(obstacle)
-        code = [os.path.realpath(path) for path in found.code]
-        return LocalLink(Confined(found, grants, (*libraries, *code)), grants.limits.output)
+        backend = BACKENDS[isolation]()
+        # git stops if it may not read the system's settings, so it gets those of run_command.
+        git = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG} if backend.confines else {}
+        own = replace(grants, env={**found.env, **git, **grants.env})
+        readable = (*libraries, *map(os.path.realpath, found.code))
+        return LocalLink(backend.program(found.argv, own, readable), grants.limits.output)
 
     return start
 

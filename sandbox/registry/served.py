@@ -9,8 +9,8 @@ from pathlib import Path
 
 from sandbox.errors import PolicyError
 from sandbox.grants import inside
+from sandbox.isolation.backend import Ending
 from sandbox.isolation.forbidden import route
-from sandbox.isolation.job import Ending
 from sandbox.mcp import setup
 from sandbox.mcp.client import Server, ServerRunner
 from sandbox.mcp.installation import advice, locate
@@ -20,8 +20,7 @@ from sandbox.mcp.results import read_result
 from sandbox.models import Isolation, JsonObject, Outcome
 from sandbox.policy import ToolPolicy
 from sandbox.registry import sources
-from sandbox.registry.capacity import Capacity
-from sandbox.registry.offer import Offer
+from sandbox.registry.offer import Capacity, Offer
 from sandbox.registry.resolver import GrantResolver
 from sandbox.scope import Scope
 from sandbox.text import did_you_mean, one_line, size
