@@ -7,7 +7,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sandbox.grants import Limits
-from sandbox.isolation.job import Ending
+from sandbox.isolation.backend import Ending
+from sandbox.isolation.child.messages import read_reply
 from sandbox.isolation.linux import dns
 from sandbox.output import CUT
 from sandbox.registry.outcome import interpret
@@ -38,7 +39,9 @@ def test_any_reply_gives_bounded_clean_json_without_the_secret(tmp_path_factory,
     (folder / ".env").write_text(f"KEY_OF_THE_TEST={SECRET}")
     holder = SimpleNamespace(secrets=["KEY_OF_THE_TEST"])
     policy = SimpleNamespace(path=folder / "policy.yaml", servers={}, tools={"tool": holder})
-    outcome = interpret(Ending(reply), Limits(output=ROOM), Secrets(policy, required=True))
+    outcome = interpret(
+        Ending(read_reply(reply)), Limits(output=ROOM), Secrets(policy, required=True)
+    )
     shown = [outcome.value, outcome.content, outcome.printed]
     encoded = json.dumps(shown, ensure_ascii=False, allow_nan=False).encode()
     assert SECRET.encode() not in encoded

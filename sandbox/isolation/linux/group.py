@@ -2,7 +2,7 @@
 
 import os
 
-from sandbox.isolation.linux.lifeline import Lifeline
+from sandbox.isolation.linux.kill_switch import KillSwitch
 from sandbox.isolation.linux.procfs import group_of
 from sandbox.isolation.linux.procfs import read_fields as read_fields
 from sandbox.models import JsonObject
@@ -15,7 +15,7 @@ class Group:
     def __init__(self, pid: int, scratch: str) -> None:
         self.pid = pid
         self.scratch = scratch
-        self.lifeline = Lifeline(pid)
+        self.kill_switch = self.lifeline = KillSwitch(pid)
         self.limit: str | None = None  # the one that it was killed for
         self.shared_memory = 0
         self.most_children = 0  # upper bounds, so that /proc is read only near a limit
@@ -29,7 +29,7 @@ class Group:
 
     def stop_at(self, limit: str) -> None:
         self.limit = self.limit or limit
-        self.lifeline.kill()
+        self.kill_switch.kill()
 
     def members(self) -> list[int]:
         return [int(name) for name in os.listdir("/proc") if group_of(name) == self.pid]
