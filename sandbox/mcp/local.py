@@ -11,8 +11,8 @@ import anyio
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCNotification, JSONRPCRequest, jsonrpc_message_adapter
 
+from sandbox.isolation.backend import Program
 from sandbox.mcp.link import Quota, Streams
-from sandbox.mcp.programs import Program
 
 _CLOSING_SECONDS = 1
 _LISTENING = "notifications/subscriptions/acknowledged"

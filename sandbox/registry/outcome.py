@@ -4,7 +4,7 @@ import math
 
 from sandbox.grants import Limits
 from sandbox.isolation.backend import Ending
-from sandbox.isolation.child.messages import MAX_DEPTH, MOST_PRINTED, TOO_DEEP, read_reply
+from sandbox.isolation.child.messages import MAX_DEPTH, MOST_PRINTED, TOO_DEEP
 from sandbox.models import Json, JsonObject, Outcome, Status
 from sandbox.output import CUT, to_json
 from sandbox.registry.secrets import Secrets
@@ -20,7 +20,7 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets, confined: bool =
     cleaner = _Cleaner(secrets)
     status, value, limit = Status.ERROR, None, ending.limit
     content, printed, is_cut = cleaner.text(ending.problem or ""), "", False
-    if reply := read_reply(ending.reply) if isinstance(ending.reply, bytes) else ending.reply:
+    if reply := ending.reply:
         printed = _Cleaner(secrets).text(reply.printed)[: 2 * MOST_PRINTED]
         try:
             value = cleaner.value(reply.value)

@@ -154,8 +154,8 @@ class Template:
             )
             self._process = resources.enter_context(process)
             self._group = Group(process.pid, self._slots.for_template)
-            resources.callback(self._group.lifeline.close)
-            resources.callback(self._group.lifeline.kill)
+            resources.callback(self._group.kill_switch.close)
+            resources.callback(self._group.kill_switch.kill)
             setup = self._setup() | {"ruleset": ruleset.fileno()}
         with suppress(BrokenPipeError), process.stdin as pipe:  # type: ignore[union-attr]
             pipe.write(pickle.dumps(setup))

@@ -24,7 +24,6 @@ _CHUNK = 1 << 16
 class Worker(Group):
     def __init__(self, pid: int, slot: Slot, channel: socket.socket) -> None:
         super().__init__(pid, slot.folder)
-        self.kill_switch = self.lifeline
         self.slot = slot
         self.channel = channel
         self.cancelled = False

@@ -1,3 +1,0 @@
-from sandbox.isolation.linux.kill_switch import KillSwitch
-
-Lifeline = KillSwitch
