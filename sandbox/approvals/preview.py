@@ -9,6 +9,7 @@ from sandbox.approvals.diff import unified
 from sandbox.grants import Grants
 from sandbox.models import JsonObject
 from sandbox.text import size
+from sandbox.tools.builtin.catalog import facts_of
 
 MAX_BYTES = 1_000_000
 
@@ -42,21 +43,21 @@ class SeenFile(NamedTuple):
 
 def seen_file(builtin: str | None, arguments: JsonObject, grants: Grants) -> SeenFile | None:
     """Take this before the diff, so that a change between the two is noticed."""
-    if builtin not in ("write_file", "edit_file", "delete_file"):
+    if not (change := facts_of(builtin).change):
         return None
     path = os.path.join(grants.workdir, arguments["path"])
-    file = SeenFile(path, builtin != "delete_file", socket.gethostname())
+    file = SeenFile(path, change != "delete", socket.gethostname())
     return file._replace(state=file.state_now() if grants.files.can_write(file.resolved()) else "")
 
 
 def preview(builtin: str | None, arguments: JsonObject, grants: Grants) -> str | None:
-    if builtin not in ("write_file", "edit_file", "delete_file"):
+    if not (change := facts_of(builtin).change):
         return None
     path = arguments["path"]
     new: str | None
     try:
-        old = _present_text(os.path.join(grants.workdir, path), grants, builtin != "delete_file")
-        if builtin == "edit_file":
+        old = _present_text(os.path.join(grants.workdir, path), grants, change != "delete")
+        if change == "edit":
             from sandbox.tools.builtin.files import edited
 
             new = edited(old or "", arguments["old_text"], arguments["new_text"])
