@@ -2,14 +2,19 @@
 
 import errno
 import os
+import re
 from contextlib import suppress
+from ctypes import c_int
 
 from seccompy.notify import AddFdFlag, Listener, Notification, RespFlag
 
 from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.procfs import read_fields
 
+AT_FDCWD = -100
 _PATH_MAX = 4096
+_OWN = re.compile(r"^/proc/(?:thread-)?self/|^/dev/(?=fd/)")
+_STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 class Caller:
@@ -25,7 +30,7 @@ class Caller:
 
     def integer(self, index: int) -> int:
         """An argument that the kernel reads as a C int."""
-        return (self.arguments[index] + 2**31) % 2**32 - 2**31
+        return c_int(self.arguments[index]).value
 
     def read(self, address: int, length: int) -> bytes:
         memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
@@ -41,11 +46,17 @@ class Caller:
             self.confirm()
             os.pwrite(memory.fileno(), data, address)
 
-    def read_path(self, address: int) -> bytes:
+    def read_path(self, address: int) -> str:
         path, ended, _ = self.read(address, _PATH_MAX).partition(b"\0")
         if not ended:
             raise failure(errno.ENAMETOOLONG)
-        return path
+        return os.fsdecode(path)
+
+    def spell(self, path: str, folder: int = AT_FDCWD) -> str:
+        """Its `path`, relative to its descriptor `folder`, as a path that leads the host there."""
+        own, folder = f"/proc/{self.thread}/", c_int(folder).value
+        start = own + ("cwd" if folder == AT_FDCWD else f"fd/{folder}")
+        return os.path.join(start, _OWN.sub(own, _STREAMS.get(path, path))) if path else start
 
     def descriptor(self, number: int) -> tuple[int, int]:
         """The inode and the flags of one of its descriptors."""
@@ -73,7 +84,7 @@ class Caller:
         self._listener.respond(self._id, val=number)
 
     def let_through(self) -> None:
-        """Only for a call that was judged by its registers, which cannot change."""
+        """Only for a call that was judged by its registers, or that Landlock judges anyway."""
         with suppress(OSError):
             self._listener.respond(self._id, flags=RespFlag.CONTINUE)
 

@@ -34,7 +34,7 @@ def read_question(packet: bytes) -> Question:
 
 
 def answer(question: Question, addresses: list[str] | None) -> bytes:
-    """None says that there is no such name."""
+    """`addresses` is None if there is no such name."""
     version = _VERSION_OF_TYPE.get(question.kind)
     packed = [a.packed for a in map(ip_address, addresses or ()) if a.version == version]
     records = [

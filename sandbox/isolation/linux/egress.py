@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -16,6 +17,7 @@ from sandbox.isolation.linux.group import Group
 
 MOST_HELPERS = 64  # look-ups and connection attempts under way, for one call
 _CONNECT_SECONDS = 10
+_LOSS_SECONDS = 2  # how long a program may take to look into a call that was interrupted
 _DNS_PORT = 53
 _ADDRESS_AT = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
@@ -47,13 +49,13 @@ def connect(caller: Caller, grants: Grants) -> None:
     _in_background(caller, lambda: _dial(caller, address, port, grants.limits.timeout))
 
 
-def report_error(caller: Caller, after_a_loss: bool) -> None:
+def report_error(caller: Caller, last_loss: float) -> None:
     """Answers SO_ERROR, which is how a program asks what became of an interrupted `connect`.
 
     If a signal came before the supervisor saw that call, the kernel would report no error.
     """
     inode, _ = caller.descriptor(caller.integer(0))
-    if after_a_loss and inode not in caller.group.dialed:
+    if time.monotonic() < last_loss + _LOSS_SECONDS and inode not in caller.group.dialed:
         protocol = os.getxattr(
             f"/proc/{caller.thread}/fd/{caller.integer(0)}", "system.sockprotoname"
         )

@@ -7,9 +7,8 @@ import struct
 import time
 
 from sandbox.grants import Files, inside
-from sandbox.isolation.linux.caller import Caller, failure
+from sandbox.isolation.linux.caller import AT_FDCWD, Caller, failure
 
-_AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
 _AT_EMPTY_PATH = 0x1000
 _UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
@@ -53,20 +52,14 @@ def change(caller: Caller, files: Files) -> None:
 
 def _pin(caller: Caller) -> int:
     at_descriptor, at_path, _, at_flags = _ARGUMENTS[caller.name]
-    descriptor = _AT_FDCWD if at_descriptor is None else caller.integer(at_descriptor)
+    folder = AT_FDCWD if at_descriptor is None else caller.integer(at_descriptor)
     flags = 0 if at_flags is None else caller.integer(at_flags)
     address = 0 if at_path is None else caller.arguments[at_path]
-    own = b"/proc/%d/" % caller.thread
-    start = own + (b"cwd" if descriptor == _AT_FDCWD else b"fd/%d" % descriptor)
-    path = caller.read_path(address) if address else b""
-    if not path:
-        if address and not flags & _AT_EMPTY_PATH:
-            raise failure(errno.ENOENT)
-        return os.open(start, os.O_PATH)
-    if path.startswith(b"/proc/self/"):  # how libc changes a file that it has pinned
-        path = own + path.removeprefix(b"/proc/self/")
-    follow = os.O_NOFOLLOW if flags & _AT_SYMLINK_NOFOLLOW else 0
-    return os.open(os.path.join(start, path), os.O_PATH | follow)
+    path = caller.read_path(address) if address else ""
+    if address and not path and not flags & _AT_EMPTY_PATH:
+        raise failure(errno.ENOENT)
+    follow = os.O_NOFOLLOW if path and flags & _AT_SYMLINK_NOFOLLOW else 0
+    return os.open(caller.spell(path, folder), os.O_PATH | follow)
 
 
 def _times(caller: Caller, address: int, found: os.stat_result) -> tuple[int, int]:

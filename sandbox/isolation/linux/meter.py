@@ -9,8 +9,7 @@ from contextlib import suppress
 from sandbox.grants import Grants
 from sandbox.isolation.linux import procfs
 from sandbox.isolation.linux.group import Group
-from sandbox.isolation.linux.procfs import process_state as process_state
-from sandbox.isolation.linux.procfs import read_fields
+from sandbox.isolation.linux.procfs import process_state, read_fields
 
 _TICK = 1 / os.sysconf("SC_CLK_TCK")
 _BLOCK = 4096  # the least that a file is charged, so that empty ones count too

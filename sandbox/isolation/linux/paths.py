@@ -28,25 +28,27 @@ _GUARDED = _READ | AccessFS.REMOVE_DIR | AccessFS.REMOVE_FILE  # `writes.py` doe
 _FOR_FILES = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
 
 
-class Rule(NamedTuple):
+class PathRule(NamedTuple):
     path: str
     access: AccessFS
 
 
-def reading(paths: Iterable[str], hide: tuple[str, ...] = ()) -> Iterator[Rule]:
+def reading(paths: Iterable[str], hide: tuple[str, ...] = ()) -> Iterator[PathRule]:
     for path in paths:
         if not any(covers(pattern, path) for pattern in hide):
             yield from _around_hidden(path, hide)
 
 
-def writing(paths: Iterable[str]) -> Iterator[Rule]:
-    return (Rule(path, _WRITE) for path in paths)
+def writing(paths: Iterable[str]) -> Iterator[PathRule]:
+    return (PathRule(path, _WRITE) for path in paths)
 
 
-def granted(files: Files) -> list[Rule]:
+def granted(files: Files) -> list[PathRule]:
     # To root, even without capabilities, /dev offers the raw disk.
     hide = (*files.hide, "/dev", "/proc") if "/" in files.read else files.hide
-    changing = (Rule(path, _GUARDED if path in files.guarded else _WRITE) for path in files.write)
+    changing = (
+        PathRule(path, _GUARDED if path in files.guarded else _WRITE) for path in files.write
+    )
     return [*reading(files.read, hide), *changing]
 
 
@@ -80,7 +82,7 @@ class Snapshot:
         )
 
 
-def ruleset(rules: Iterable[Rule]) -> Ruleset:
+def ruleset(rules: Iterable[PathRule]) -> Ruleset:
     """Denies all that this kernel can, but for `rules`. Seccomp covers what an old one cannot."""
     made = Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
     for rule in rules:
@@ -120,13 +122,13 @@ def _has_second_name(path: str) -> bool:
         return False
 
 
-def _around_hidden(path: str, hide: tuple[str, ...]) -> Iterator[Rule]:
+def _around_hidden(path: str, hide: tuple[str, ...]) -> Iterator[PathRule]:
     """Landlock only adds rights, so a folder that holds a hidden path is granted entry by entry."""
     below = tuple(pattern for pattern in hide if inside(os.path.dirname(pattern), path))
     if not below or not os.path.isdir(path) or os.path.islink(path):
-        yield Rule(path, _READ)
+        yield PathRule(path, _READ)
         return
-    yield Rule(path, AccessFS.READ_DIR)
+    yield PathRule(path, AccessFS.READ_DIR)
     yield from reading((os.path.join(path, name) for name in _listing(path)), below)
 
 
@@ -143,3 +145,6 @@ def _listing(folder: str) -> dict[str, int]:
             return {entry.name: entry.inode() for entry in entries}
     except OSError:
         return {}
+
+
+Rule = PathRule

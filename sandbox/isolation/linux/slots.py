@@ -19,7 +19,7 @@ _MOST_CLEARING = 16
 
 
 class Slot:
-    def __init__(self, folder: str, rules: list[paths.Rule]) -> None:
+    def __init__(self, folder: str, rules: list[paths.PathRule]) -> None:
         os.mkdir(folder, 0o700)
         self.folder = folder
         self.ruleset = paths.ruleset([*rules, *paths.writing([folder])])
@@ -39,7 +39,7 @@ class Slots:
     """Building rules is slow, so a slot is used again if its worker left no trace in it."""
 
     def __init__(
-        self, rules: list[paths.Rule], sources: list[str], on_cleared: Callable[[], None]
+        self, rules: list[paths.PathRule], sources: list[str], on_cleared: Callable[[], None]
     ) -> None:
         self._on_cleared = on_cleared
         self._clearing: set[threading.Thread] = set()

@@ -3,7 +3,7 @@
 import errno
 import struct
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from seccompy.notify import Listener
@@ -15,12 +15,7 @@ from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import MOST_THREADS, Group
 from sandbox.isolation.linux.procfs import group_of, read_fields
 
-_NAMES = syscalls.numbers(
-    f"{syscalls.METADATA} {syscalls.SIGNALS} connect getsockopt mmap clone fork vfork rt_sigaction"
-)
-_NAMES |= syscalls.numbers(syscalls.WRITES)
 _SA_RESTART = 0x10000000
-_LOSS_SECONDS = 2  # how long a program may take to look into a call that was interrupted
 
 
 class Supervisor:
@@ -35,6 +30,21 @@ class Supervisor:
         self._template = template
         self._next_id = 0
         self._last_loss = float("-inf")
+        table: dict[str, Callable[[Caller], None]] = {
+            syscalls.WRITES: lambda caller: writes.perform(caller, grants),
+            syscalls.METADATA: lambda caller: metadata.change(caller, grants.files),
+            syscalls.SIGNALS: _signal,
+            "connect": lambda caller: egress.connect(caller, grants),
+            "getsockopt": lambda caller: egress.report_error(caller, self._last_loss),
+            "mmap": self._share_memory,
+            "clone fork vfork": self._start_process,
+            "rt_sigaction": _restart_after_child_signal,
+        }
+        self._handlers = {
+            number: (name, handler)
+            for names, handler in table.items()
+            for number, name in syscalls.numbers(names).items()
+        }
 
     def answer_next(self) -> None:
         try:
@@ -46,35 +56,16 @@ class Supervisor:
         self._next_id = asked.id + 1
         pid = group_of(asked.pid) or 0
         group = self._template if pid == self._template.pid else self._groups.get(pid)
-        caller = Caller(self.listener, asked, _NAMES[asked.nr], group or self._template)
+        name, handler = self._handlers[asked.nr]
+        caller = Caller(self.listener, asked, name, group or self._template)
         try:
             if group is None:
                 raise failure(errno.EPERM)
-            self._judge(caller)
+            handler(caller)
         except OSError as error:
             caller.answer(error.errno or errno.EPERM)
         except (ValueError, OverflowError, struct.error):
             caller.answer(errno.EINVAL)
-
-    def _judge(self, caller: Caller) -> None:
-        if caller.name in syscalls.WRITES.split():
-            writes.perform(caller, self._grants)
-        elif caller.name == "connect":
-            egress.connect(caller, self._grants)
-        elif caller.name == "getsockopt":
-            egress.report_error(caller, time.monotonic() < self._last_loss + _LOSS_SECONDS)
-        elif caller.name == "mmap":
-            self._share_memory(caller)
-        elif caller.name == "clone" and caller.arguments[0] & syscalls.CLONE_THREAD:
-            self._start_thread(caller)
-        elif caller.name in ("clone", "fork", "vfork"):
-            self._start_process(caller)
-        elif caller.name == "rt_sigaction":
-            _restart_after_child_signal(caller)
-        elif caller.name in syscalls.SIGNALS.split():
-            self._signal(caller)
-        else:
-            metadata.change(caller, self._grants.files)
 
     def _share_memory(self, caller: Caller) -> None:
         """Charged in full and for good: such pages can outlive their mapping."""
@@ -85,19 +76,10 @@ class Supervisor:
             raise failure(errno.ENOMEM)
         caller.let_through()
 
-    def _start_thread(self, caller: Caller) -> None:
-        group = caller.group
-        if group.most_threads >= MOST_THREADS:
-            counts = (
-                read_fields(f"/proc/{pid}/status").get("Threads", 1) for pid in group.members()
-            )
-            group.most_threads = sum(count - 1 for count in counts)
-            if group.most_threads >= MOST_THREADS:
-                raise failure(errno.EAGAIN)
-        group.most_threads += 1
-        caller.let_through()
-
     def _start_process(self, caller: Caller) -> None:
+        if caller.name == "clone" and caller.arguments[0] & syscalls.CLONE_THREAD:
+            _start_thread(caller)
+            return
         group, most = caller.group, self._grants.limits.processes
         if group is not self._template and group.most_children >= most:
             group.most_children = len(group.members()) - 1
@@ -107,20 +89,32 @@ class Supervisor:
         group.most_children += 1
         caller.let_through()
 
-    def _signal(self, caller: Caller) -> None:
-        target, group = caller.integer(0), caller.group
-        if caller.name == "kill" and target in (0, -group.pid):
-            # Programs such as `timeout` signal what they take for their own group. That should
-            # not end the worker, which has their output.
-            _send(caller, [pid for pid in group.members() if pid != group.pid])
-        elif (theirs := group_of(abs(target))) != group.pid:
-            raise failure(errno.EPERM if theirs else errno.ESRCH)
-        elif target > 0:
-            caller.let_through()
-        elif caller.name == "kill":
-            _send(caller, [-target])  # it believes that it leads a group, since setsid "worked"
-        else:
-            raise failure(errno.EINVAL)
+
+def _start_thread(caller: Caller) -> None:
+    group = caller.group
+    if group.most_threads >= MOST_THREADS:
+        counts = (read_fields(f"/proc/{pid}/status").get("Threads", 1) for pid in group.members())
+        group.most_threads = sum(count - 1 for count in counts)
+        if group.most_threads >= MOST_THREADS:
+            raise failure(errno.EAGAIN)
+    group.most_threads += 1
+    caller.let_through()
+
+
+def _signal(caller: Caller) -> None:
+    target, group = caller.integer(0), caller.group
+    if caller.name == "kill" and target in (0, -group.pid):
+        # Programs such as `timeout` signal what they take for their own group. That should
+        # not end the worker, which has their output.
+        _send(caller, [pid for pid in group.members() if pid != group.pid])
+    elif (theirs := group_of(abs(target))) != group.pid:
+        raise failure(errno.EPERM if theirs else errno.ESRCH)
+    elif target > 0:
+        caller.let_through()
+    elif caller.name == "kill":
+        _send(caller, [-target])  # it believes that it leads a group, since setsid "worked"
+    else:
+        raise failure(errno.EINVAL)
 
 
 def _send(caller: Caller, pids: list[int]) -> None:

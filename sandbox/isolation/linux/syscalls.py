@@ -140,7 +140,7 @@ def _file_rows(landlock_sees_truncate: bool, guards_writes: bool) -> Iterator[Ro
     yield "ioctl", PRETEND | errno.ENOTTY, []
     # No limit of the kernel's counts shared memory, so the supervisor does.
     yield "mmap", ASK, [_has(3, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS)]
-    yield "mmap", ALLOW, [_lacks(3, 0x40000)]  # nor MAP_HUGETLB
+    yield "mmap", ALLOW, [_lacks(3, 0x40000)]  # MAP_HUGETLB is not counted, so it is refused
 
 
 def _process_rows(processes: bool) -> Iterator[Row]:

@@ -8,7 +8,6 @@ whatever the tool does to its memory meanwhile.
 import ctypes
 import errno
 import os
-import re
 import stat
 import threading
 from collections.abc import Iterator
@@ -18,16 +17,14 @@ from typing import NamedTuple
 from sandbox.grants import Files, Grants, inside
 from sandbox.isolation import forbidden
 from sandbox.isolation.linux import syscalls
-from sandbox.isolation.linux.caller import Caller, failure
+from sandbox.isolation.linux.caller import AT_FDCWD, Caller, failure
 
-_AT_FDCWD, _AT_SYMLINK_FOLLOW, _RENAME_NOREPLACE = -100, 0x400, 1
+_AT_SYMLINK_FOLLOW, _RENAME_NOREPLACE = 0x400, 1
 _MOST_LINKS = 40
 _RETRY_SECONDS = 0.02
-_OWN = re.compile(r"^/proc/(?:thread-)?self/|^/dev/(?=fd/)")
-_STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 # Each old call as its modern form: a number is an argument's index, and a tuple holds a constant.
-_CWD = (_AT_FDCWD,)
+_CWD = (AT_FDCWD,)
 _FORMS: dict[str, tuple[str, list[int | tuple[int]]]] = {
     "open": ("openat", [_CWD, 0, 1, 2]),
     "creat": ("openat", [_CWD, 0, (os.O_WRONLY | os.O_CREAT | os.O_TRUNC,), 1]),
@@ -101,7 +98,7 @@ class _Write:
         self._caller.answer_with(opened, flags & os.O_CLOEXEC)
 
     def truncate(self, address: int, length: int, *_: int) -> None:
-        place = self._find(_AT_FDCWD, address, follow=True)
+        place = self._find(AT_FDCWD, address, follow=True)
         with self._changing(place):
             if length > self._largest:
                 raise failure(errno.EFBIG)
@@ -197,20 +194,17 @@ class _Write:
         return place
 
     def _resolve(self, folder: int, address: int, follow: bool) -> _Place:
-        own, folder = f"/proc/{self._caller.thread}/", ctypes.c_int(folder).value
-        start = own + ("cwd" if folder == _AT_FDCWD else f"fd/{folder}")
-        path = os.fsdecode(self._caller.read_path(address))
+        path = self._caller.read_path(address)
         with suppress(OSError):  # the kernel will tell the tool what is wrong with its path
             for _ in range(_MOST_LINKS if path else 0):
-                path = os.path.join(start, _OWN.sub(own, _STREAMS.get(path, path)))
-                parent, name = os.path.split(path.rstrip("/"))
+                parent, name = os.path.split(self._caller.spell(path, folder).rstrip("/"))
                 handle = os.open(parent, os.O_PATH | os.O_DIRECTORY)
                 self._handles.callback(os.close, handle)
                 start = f"/proc/self/fd/{handle}"
                 pinned = os.path.join(start, name)
                 if not (follow and os.path.islink(pinned)):
                     return _Place(os.path.normpath(os.path.join(os.readlink(start), name)), pinned)
-                path, start = os.readlink(pinned), f"/proc/{os.getpid()}/fd/{handle}"
+                path = os.path.join(f"/proc/{os.getpid()}/fd/{handle}", os.readlink(pinned))
         raise _Elsewhere
 
     def _is_guarded(self, place: _Place) -> bool:
