@@ -6,7 +6,6 @@ computed at run time, since two processes of one application must agree.
 """
 
 import ast
-import dis
 import hashlib
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +14,8 @@ from importlib.util import resolve_name
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
+
+from sandbox.tools.variables import instructions
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SCALARS = (str, bytes, int, float, bool, type(None))
@@ -119,14 +120,6 @@ class CodeDigests:
 
     def _is_ours(self, module: str) -> bool:
         return module == "__main__" or module in self._files
-
-
-def instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """With those of the functions, lambdas and comprehensions inside."""
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from instructions(constant)
 
 
 def _operand(value: object) -> object:

@@ -7,8 +7,8 @@ from typing import Any
 from sandbox.errors import IsolationError
 from sandbox.grants import Grants, Limits
 from sandbox.isolation import machine
+from sandbox.isolation.backend import BACKENDS, Backend
 from sandbox.mcp import pins
-from sandbox.models import Isolation
 from sandbox.policy import FilesSpec, Policy, ServerPolicy, ToolPolicy
 from sandbox.registry.files import FileGrants, Request
 from sandbox.registry.secrets import Secrets
@@ -30,7 +30,8 @@ class GrantResolver:
         dry: bool = False,
     ) -> None:
         self.policy = policy
-        self.isolation = _choose_isolation(policy, isolation, dry=dry)
+        self.backend = _choose_backend(policy, isolation or policy.isolation, dry=dry)
+        self.isolation = self.backend.name
         self.secrets = Secrets(policy, required=not dry)
         # Hidden also where there is no server: the folder holds the pins of every policy.
         self.pins_folder = pins.default_folder()
@@ -64,15 +65,13 @@ def _file_request(policy: Policy, holder: Holder, own: Container[str]) -> Reques
     return Request(FilesSpec(), ())
 
 
-def _choose_isolation(policy: Policy, asked: str | None, *, dry: bool) -> Isolation:
-    chosen = asked or policy.isolation
-    if chosen == "process":
-        return "process"
-    if chosen != "kernel":
-        raise IsolationError(f"isolation is 'kernel' or 'process', not {chosen!r}.")
+def _choose_backend(policy: Policy, name: str, *, dry: bool) -> Backend:
+    if name not in BACKENDS:
+        raise IsolationError(f"isolation is {' or '.join(map(repr, BACKENDS))}, not {name!r}.")
+    backend = BACKENDS[name]()
     is_needed = any(server.command for server in policy.servers.values()) or any(
         entry.runs_in != "host" and not entry.server for entry in policy.tools.values()
     )
-    if is_needed and not dry and (obstacle := machine.obstacle()):
+    if is_needed and not dry and (obstacle := backend.obstacle()):
         raise IsolationError(f"{obstacle} {machine.WAY_OUT}")
-    return "kernel"
+    return backend

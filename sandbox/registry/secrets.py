@@ -1,16 +1,16 @@
 """The values that `secrets:` names, and keeping them out of text."""
 
-import base64
+import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from urllib.parse import quote, quote_plus
 
 from sandbox.models import Json
 from sandbox.policy import Policy
+from sandbox.redaction import Scrubber
 from sandbox.text import did_you_mean
-from sandbox.tools.secrecy import PASSWORD_IN_URL, looks_secret
+from sandbox.tools.secrecy import looks_secret
 
 SHORTEST = 4  # scrubbing anything shorter would mangle ordinary text
 
@@ -23,12 +23,13 @@ class Secrets:
         self.values: dict[str, str] = {}
         for holder in (*policy.servers.values(), *policy.tools.values()):
             for index, name in enumerate(holder.secrets):
-                if len(value := self.variables.get(name, "")) >= SHORTEST:
+                if len(value := self.variables.get(name, "")) >= SHORTEST and "\ufffd" not in value:
                     self.values[name] = value
                 elif required:
                     raise policy.error((*holder.where, "secrets", index), self._advice(name))
-        spellings = {form: name for name, value in self.values.items() for form in _forms(value)}
-        self._spellings = sorted(spellings.items(), key=lambda pair: -len(pair[0]))
+        self._labels = {f"[secret {name}]": name for name in self.values}
+        self._scrubber = Scrubber({v: f"[secret {name}]" for name, v in self.values.items()})
+        self.scrub, self.without_halves = self._scrubber.text, self._scrubber.without_halves
 
     @cached_property
     def variables(self) -> Mapping[str, str]:
@@ -38,55 +39,31 @@ class Secrets:
         from dotenv import dotenv_values
 
         try:
-            saved = dotenv_values(path, encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise self._policy.error((), f"{path} cannot be read as UTF-8: {error}") from None
+            data = path.read_bytes()
+        except OSError as error:
+            raise self._policy.error((), f"{path} cannot be read: {error.strerror}.") from None
+        # PowerShell writes UTF-16. A byte that is not UTF-8 matters only in a value that is used.
+        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        saved = dotenv_values(stream=io.StringIO(data.decode(encoding, "replace"), newline=None))
         return {name: value for name, value in saved.items() if value} | dict(os.environ)
 
+    @cached_property
     def of_the_host(self) -> dict[str, str]:
         """The policy's secrets, and every other variable that looks like one."""
         undeclared = {n: value for n, value in self.variables.items() if looks_secret(n, value)}
         return undeclared | self.values
 
-    def without_halves(self, before: str, after: str) -> tuple[str, str]:
-        """The two sides of a cut, less any part of a secret that touches it."""
-        lost_before = lost_after = 0
-        for spelling, _ in self._spellings:
-            for length in range(1, len(spelling)):
-                if before.endswith(spelling[:length]):
-                    lost_before = max(lost_before, length)
-                if after.startswith(spelling[-length:]):
-                    lost_after = max(lost_after, length)
-        return before[: len(before) - lost_before], after[lost_after:]
-
-    def scrub(self, text: str) -> str:
-        for spelling, name in self._spellings:
-            text = text.replace(spelling, f"[secret {name}]")
-        return text
-
     def named_in(self, value: Json) -> str | None:
-        text = json.dumps(value, ensure_ascii=False) if self._spellings else ""
-        return next((name for spelling, name in self._spellings if spelling in text), None)
+        text = json.dumps(value, ensure_ascii=False) if self.values else ""
+        found = (label for spelling, label in self._scrubber.spellings.items() if spelling in text)
+        return self._labels.get(next(found, ""))
 
     def _advice(self, name: str) -> str:
+        if "\ufffd" in self.variables.get(name, ""):
+            return f"The value of {name} in .env is not UTF-8. Save the file as UTF-8."
         if self.variables.get(name):
             return f"{name} is too short to be kept secret. If it is not one, move it to `env:`."
         return (
             f"The secret {name} is not set. Set it in the environment, or in the .env beside "
             f"this file.{did_you_mean(name, self.variables)}"
         )
-
-
-def _forms(value: str) -> Iterator[str]:
-    """The ways in which honest code prints a value. Hostile code can always find another."""
-    yield from (value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1])
-    yield from (repr(value)[1:-1], quote(value), quote(value, safe=""), quote_plus(value))
-    if (password := PASSWORD_IN_URL.search(value)) and len(password[1]) >= 3 * SHORTEST:
-        yield password[1]
-    data = value.encode()
-    yield data.hex()
-    if len(data) >= 2 * SHORTEST:
-        # Base64 spells it in three ways, by what comes before. The ragged ends are left out.
-        for start in range(3):
-            whole = data[start : start + (len(data) - start) // 3 * 3]
-            yield base64.b64encode(whole).decode()

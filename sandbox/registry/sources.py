@@ -1,53 +1,32 @@
-"""The user's own Python: importing a policy's tools, and finding the modules that they use."""
+"""Finds the project's own modules, which are neither libraries nor part of this package."""
 
-import hashlib
-import importlib.util
-import inspect
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
 
-from sandbox.errors import SandboxError
 from sandbox.grants import inside
 from sandbox.isolation import runtime
 from sandbox.isolation.job import PACKAGE
-from sandbox.policy import Policy
-from sandbox.tools.tool import Tool
+from sandbox.registry.code_digest import CodeDigests
 
 MOST_ENTRIES = 20_000  # looked at in a search; modules that are already imported need none
 
 
-def imported_tools(policy: Policy) -> tuple[dict[str, Tool[..., Any]], list[str]]:
-    """Each file's `Tool`s, also those in a list, and its plain functions that the policy names.
+class Project:
+    """The modules as the host's import system finds them when it is first asked."""
 
-    With them come the names of all its plain functions, for a hint at a misspelled one.
-    """
-    wanted = {entry.use for entry in policy.tools.values()}
-    found: dict[str, Tool[..., Any]] = {}
-    names: list[str] = []
-    for index, path in enumerate(policy.imports):
-        try:
-            module = _import(path)
-        except Exception as error:
-            problem = error if isinstance(error, SandboxError) else repr(error)
-            raise policy.error(("import", index), f"Importing {path} failed: {problem}") from error
-        functions = {
-            name: value
-            for name, value in vars(module).items()
-            if inspect.isfunction(value) and value.__module__ == module.__name__
-        }
-        names += functions
-        own = {name: Tool(value, name=name) for name, value in functions.items() if name in wanted}
-        for value in list(vars(module).values()):
-            members = value if isinstance(value, list | tuple) else [value]
-            own |= {member.name: member for member in members if isinstance(member, Tool)}
-        for name, made in own.items():
-            if found.setdefault(name, made).function is not made.function:
-                raise policy.error(("import", index), f"Two files define {name!r}. Rename one.")
-    return found, names
+    def __init__(self, writable: Sequence[str]) -> None:
+        self.modules = _importable(writable)
+        self.digests = CodeDigests(self.modules | loaded_modules())
+
+    @cached_property
+    def sources(self) -> dict[str, bytes]:
+        """The text of those that the host has imported, by file."""
+        files = {self.modules.get(name, "") for name in loaded_modules()}
+        return {file: Path(file).read_bytes() for file in files if file.endswith(".py")}
 
 
 def search_path() -> tuple[list[str], list[str]]:
@@ -72,7 +51,7 @@ def loaded_modules() -> dict[str, str]:
     }
 
 
-def project_modules(writable: Sequence[str]) -> dict[str, str]:
+def _importable(writable: Sequence[str]) -> dict[str, str]:
     """What a tool may import. The main script is left out: that is where keys are written."""
     modules: dict[str, str] = {}
     for root in reversed(search_path()[1]):
@@ -94,12 +73,6 @@ def project_modules(writable: Sequence[str]) -> dict[str, str]:
             name = name.rpartition(".")[0]
             kept.setdefault(name, os.path.dirname(path))
     return kept
-
-
-def as_imported(modules: dict[str, str]) -> dict[str, bytes]:
-    """The text of those that the host has imported, by file."""
-    files = {modules[name] for name in loaded_modules() if modules.get(name, "").endswith(".py")}
-    return {file: Path(file).read_bytes() for file in files}
 
 
 def _is_projects(top: str, modules: dict[str, str]) -> bool:
@@ -127,21 +100,3 @@ def _search(root: str, writable: Sequence[str]) -> Iterator[tuple[str, str]]:
                 is_open = seen < MOST_ENTRIES and entry.path not in writable
                 if is_open and (is_package or in_package or prefix + entry.name in sys.modules):
                     waiting.append((entry.path, f"{prefix}{entry.name}.", is_package))
-
-
-def _import(path: Path) -> Any:
-    location = os.path.realpath(path)
-    folder = os.path.dirname(location)
-    if folder not in sys.path:
-        sys.path.append(folder)
-    already = sys.modules.get(path.stem)
-    if os.path.realpath(getattr(already, "__file__", None) or "") == location:
-        return already
-    # Under a name of its own, since two policies may each have a tools.py.
-    name = f"policy_import_{hashlib.sha256(os.fsencode(location)).hexdigest()[:12]}"
-    spec = importlib.util.spec_from_file_location(name, location)
-    if not spec or not spec.loader or not os.path.isfile(location):
-        raise SandboxError("there is no such Python file.")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

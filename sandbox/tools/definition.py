@@ -9,6 +9,7 @@ from typing import Any
 
 from sandbox.errors import ToolError
 from sandbox.models import JsonObject
+from sandbox.tools.dialects import modernised
 from sandbox.tools.entry import Entry
 from sandbox.tools.signature import Signature
 from sandbox.tools.tool import Tool
@@ -31,15 +32,20 @@ def define(tool: Tool[..., Any], leading: tuple[object, ...] = ()) -> Definition
         raise ToolError(f"Tool {tool.name!r}: {error}") from None
 
 
-def validator_for(schema: JsonObject, defaults: JsonObject | None = None) -> Validator:
+def validator_for(
+    schema: JsonObject, defaults: JsonObject | None = None, *, is_generated: bool = False
+) -> Validator:
+    schema = modernised(schema)
     if schema.get("type", "object") != "object":
         raise ValueError('its schema must describe the arguments as one {"type": "object"}')
+    if not is_generated:
+        from sandbox.tools.explain import check_schema
+
+        check_schema(schema)
     try:
         return Validator(schema, defaults or {})
-    except ValueError as error:
-        where = ".".join(map(str, getattr(error, "instance_path", ()))) or "the top"
-        problem = str(error).splitlines()[0]
-        raise ValueError(f"its schema is not valid at {where}: {problem}") from None
+    except ValueError as error:  # a pattern, or a reference that leads nowhere
+        raise ValueError(f"its schema is not valid: {str(error).splitlines()[0]}") from None
 
 
 def _define(tool: Tool[..., Any], leading: tuple[object, ...]) -> Definition:
@@ -61,11 +67,12 @@ def _define(tool: Tool[..., Any], leading: tuple[object, ...]) -> Definition:
         validator = validator_for(schema)
         entry.passes = _dispatch_style(signature)
     else:
-        validator = validator_for(schema, signature.defaults(schema))
-        signature.check(schema)
+        defaults = signature.defaults(schema)
+        validator = validator_for(schema, defaults, is_generated=tool.schema is None)
+        signature.check(validator.structure.schema, validator.filled_names())
         entry.types = signature.rich_types()
         entry.fields = signature.fields()
-    return Definition(tool.description or summary, schema, validator, entry)
+    return Definition(tool.description or summary, validator.structure.schema, validator, entry)
 
 
 def _dispatch_style(signature: Signature) -> str:

@@ -51,6 +51,14 @@ class Entry:
         return dummy
 
     def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
+        value = self._call(arguments, info)
+        return (
+            _settled(value)
+            if hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__")
+            else value
+        )
+
+    def _call(self, arguments: dict[str, Any], info: list[Any]) -> Any:
         keywords = {}
         if self.info_parameter:
             from sandbox.models import CallInfo
@@ -65,6 +73,13 @@ class Entry:
         for name in self.fields.keys() - arguments.keys():
             arguments[name] = self.fields[name].get_default(call_default_factory=True)
         return self.function(*self.leading, **arguments, **keywords)
+
+
+async def _settled(value: Any) -> Any:
+    """Awaits until there is a result. What an async generator yields becomes a list."""
+    while hasattr(type(value), "__await__"):
+        value = await value
+    return [item async for item in value] if hasattr(type(value), "__aiter__") else value
 
 
 def decorated(module: str, name: str) -> Any:

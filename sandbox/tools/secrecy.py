@@ -3,7 +3,7 @@
 import os
 import re
 
-PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+from sandbox.redaction import PASSWORD_IN_URL
 
 _SURELY = re.compile(r"(API|ACCESS|PRIVATE)_?KEY|SECRET|PASSW(OR)?D|(^|_)PASS$", re.IGNORECASE)
 # SORT_KEY and EOS_TOKEN are no secrets, so with these names the value must look like one too.

@@ -64,7 +64,7 @@ class Signature:
                 part.setdefault("description", descriptions[name])
         return schema
 
-    def check(self, schema: JsonObject) -> None:
+    def check(self, schema: JsonObject, filled: set[str]) -> None:
         """Make sure that whatever passes the schema can be handed to the function."""
         properties = schema.get("properties", {})
         if self.info_parameter in properties:
@@ -82,7 +82,9 @@ class Signature:
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 raise ValueError(f"{name!r} is positional-only, but arguments are passed by name")
             if is_flat:
-                _check(parameter, properties.get(name), name in schema.get("required", ()))
+                _check(
+                    parameter, properties.get(name), name in (*schema.get("required", ()), *filled)
+                )
 
     def defaults(self, schema: JsonObject) -> JsonObject:
         return {
@@ -116,14 +118,16 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     return [p.replace(annotation=hints.get(p.name, p.annotation)) for p in found]
 
 
-def _check(parameter: Parameter, part: Json, required: bool) -> None:
+def _check(parameter: Parameter, part: Json, is_certain: bool) -> None:
     name = parameter.name
     if part is None and parameter.default is EMPTY:
         raise ValueError(f"the function needs {name!r}, which the schema lacks")
     if not isinstance(part, dict):
         return
-    if parameter.default is EMPTY and not required and "default" not in part:
-        raise ValueError(f"the function needs {name!r}: list it as required, or give it a default")
+    if parameter.default is EMPTY and not is_certain:
+        raise ValueError(
+            f"the function needs {name!r}: list it as required, or give it a default that fits"
+        )
     fitting = _FITTING_TYPES.get(get_origin(parameter.annotation) or parameter.annotation)
     if fitting and isinstance(part.get("type"), str) and part["type"] not in fitting:
         hint = inspect.formatannotation(parameter.annotation)

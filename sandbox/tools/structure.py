@@ -1,79 +1,139 @@
-"""Finds the parts of a JSON Schema that speak of a value, and of what the value holds."""
+"""Finds the parts of a JSON Schema that apply to a value, and to what the value holds."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote
 
 import jsonschema_rs
 
 from sandbox.models import Json, JsonObject
 from sandbox.tools import patterns
 
-Part = tuple[str, JsonObject]  # a subschema, after its JSON pointer
-
 _ADMITS_MORE = ("additionalProperties", "unevaluatedProperties", "patternProperties")
-_COMBINES = frozenset(("$ref", "allOf", "anyOf", "oneOf", "if"))
-_OPTIONS: dict[str, Any] = {
+QUICK_OPTIONS: dict[str, Any] = {
     "validate_formats": True,
-    "mask": "the value",
+    "offline": True,
     "keywords": {"pattern": patterns.Pattern},
     "pattern_options": jsonschema_rs.RegexOptions(),  # linear time, for patternProperties
 }
 
 
 class Structure:
-    """Raises ValueError for a schema that is not valid."""
+    """A schema, with its parts by JSON pointer. Raises ValueError if it cannot be compiled."""
 
     def __init__(self, schema: JsonObject) -> None:
-        self.root: Part = ("#", schema)
-        self.whole = jsonschema_rs.validator_for(schema, offline=True, **_OPTIONS)
+        self.schema = schema
+        self.is_valid = jsonschema_rs.validator_for(schema, **QUICK_OPTIONS).is_valid
+        self.parts = dict(_objects("#", schema))
+        self.shape = lru_cache(1024)(lambda *pointers: Shape(self, pointers))
 
-    def validator(self, pointer: str) -> jsonschema_rs.Validator:
-        return self.whole if pointer == "#" else self._validators[pointer]
+    def fits(self, pointer: str, value: Json) -> bool:
+        return self._validators[pointer].is_valid(value)
 
-    def applying(self, parts: list[Part], value: Json, *, fitting: bool = True) -> list[Part]:
-        """`parts`, and the subschemas that they apply to this same value.
-
-        Of a union, that is the branches which the value fits; without `fitting`, all of them.
-        """
-        seen: set[str] = set()
-        return [found for part in parts for found in self._expand(part, value, fitting, seen)]
-
-    def referenced(self, schema: JsonObject) -> list[Part]:
-        pointer = unquote(schema.get("$ref", ""))
-        if pointer != "#" and not pointer.startswith("#/"):
+    def referenced(self, pointer: str) -> list[str]:
+        """Where a part's `$ref` leads, which depends on each `$id` above it."""
+        if not isinstance(reference := self.parts[pointer].get("$ref"), str):
             return []
-        target: Json = self.root[1]
-        for step in pointer.split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target[int(key) if isinstance(target, list) else key]
-        return _part(pointer, target)
+        from referencing.exceptions import Unresolvable
 
-    def _expand(self, part: Part, value: Json, fitting: bool, seen: set[str]) -> Iterator[Part]:
-        pointer, schema = part
-        if pointer in seen:
-            return
-        seen.add(pointer)
-        yield part
-        if _COMBINES.isdisjoint(schema):
-            return
-        found = self.referenced(schema)
-        for keyword in ("allOf", "anyOf", "oneOf"):
-            for index, branch in enumerate(schema.get(keyword, ())):
-                where = f"{pointer}/{keyword}/{index}"
-                if keyword == "allOf" or not fitting or self.validator(where).is_valid(value):
-                    found += _part(where, branch)
-        if "if" in schema:
-            keyword = "then" if self.validator(f"{pointer}/if").is_valid(value) else "else"
-            found += _part(f"{pointer}/{keyword}", schema.get(keyword))
-        for child in found:
-            yield from self._expand(child, value, fitting, seen)
+        try:
+            target = self.resolver_at(pointer).lookup(reference).contents
+        except Unresolvable:  # a meta-schema, which the validators know by themselves
+            return []
+        return [self._pointers[id(target)]] if isinstance(target, dict) else []
+
+    def resolver_at(self, pointer: str) -> Any:
+        return self._resolver.lookup(f"#{quote(pointer[1:])}").resolver
+
+    @cached_property
+    def _resolver(self) -> Any:
+        from referencing import Registry
+        from referencing.jsonschema import DRAFT202012
+
+        root = DRAFT202012.create_resource(self.schema)
+        return Registry().resolver_with_root(root)  # an empty registry fetches nothing
+
+    @cached_property
+    def _pointers(self) -> dict[int, str]:
+        return {id(part): pointer for pointer, part in self.parts.items()}
 
     @cached_property
     def _validators(self) -> jsonschema_rs.ValidatorMap:
-        # Building the whole validator has already shown that nothing needs fetching.
-        return jsonschema_rs.validator_map_for(self.root[1], **_OPTIONS)
+        return jsonschema_rs.validator_map_for(self.schema, **QUICK_OPTIONS)
+
+
+class Shape:
+    """The parts that apply to one value: those `given`, and those of their `$ref` and `allOf`."""
+
+    def __init__(self, structure: Structure, given: Iterable[str]) -> None:
+        self._structure = structure
+        self.given = [pointer for pointer in given if pointer in structure.parts]
+        self.parts: dict[str, JsonObject] = {}
+        waiting = list(self.given)
+        for pointer in waiting:
+            if pointer in structure.parts and pointer not in self.parts:
+                self.parts[pointer] = structure.parts[pointer]
+                waiting += [*structure.referenced(pointer), *self._listed(pointer, "allOf")]
+        schemas = self.parts.values()
+        self.admits_more = any(map(admits_more, schemas))
+        self.wants_integer = any(map(_wants_integer, schemas))
+        self.defaults = [schema["default"] for schema in schemas if "default" in schema]
+        self._branches = [
+            b for p in self.parts for k in ("anyOf", "oneOf") for b in self._listed(p, k)
+        ]
+        self._conditions = [pointer for pointer, schema in self.parts.items() if "if" in schema]
+        self._prefix = max((len(s.get("prefixItems", ())) for s in schemas), default=0)
+
+    def of(self, value: Json, *, fitting: bool = True) -> "Shape":
+        """With the branches that `value` fits, or without `fitting`, with all of them."""
+        if not (self._branches or self._conditions):
+            return self
+        known, fits = self._structure.parts, self._structure.fits
+        chosen = [b for b in self._branches if b in known and (not fitting or fits(b, value))]
+        chosen += [f"{p}/{'then' if fits(f'{p}/if', value) else 'else'}" for p in self._conditions]
+        more = [pointer for pointer in chosen if pointer in known and pointer not in self.parts]
+        return (
+            self._structure.shape(*self.parts, *more).of(value, fitting=fitting) if more else self
+        )
+
+    def verdicts(self, value: Json) -> Iterator[bool]:
+        return (self._structure.fits(pointer, value) for pointer in self.given)
+
+    @cached_property
+    def admits_null(self) -> bool:
+        return not self.given or any(self.verdicts(None))
+
+    @cached_property
+    def members(self) -> dict[str, "Shape"]:
+        """For each name that an object of this shape declares."""
+        names = {name: 0 for schema in self.parts.values() for name in schema.get("properties", {})}
+        return {name: self._below(f"properties/{_escaped(name)}") for name in names}
+
+    @cached_property
+    def others(self) -> "Shape":
+        return self._below("additionalProperties")
+
+    def item(self, index: int) -> "Shape":
+        return self._items[min(index, self._prefix)]
+
+    @cached_property
+    def _items(self) -> list["Shape"]:
+        def step(schema: JsonObject, index: int) -> str:
+            return f"prefixItems/{index}" if index < len(schema.get("prefixItems", ())) else "items"
+
+        return [
+            self._structure.shape(*(f"{p}/{step(s, index)}" for p, s in self.parts.items()))
+            for index in range(self._prefix + 1)
+        ]
+
+    def _below(self, path: str) -> "Shape":
+        return self._structure.shape(*(f"{pointer}/{path}" for pointer in self.parts))
+
+    def _listed(self, pointer: str, keyword: str) -> list[str]:
+        return [
+            f"{pointer}/{keyword}/{i}" for i in range(len(self.parts[pointer].get(keyword, ())))
+        ]
 
 
 def admits_more(schema: JsonObject) -> bool:
@@ -81,27 +141,18 @@ def admits_more(schema: JsonObject) -> bool:
     return any(schema.get(keyword, False) is not False for keyword in _ADMITS_MORE)
 
 
-def members(parts: list[Part]) -> tuple[dict[str, list[Part]], list[Part]]:
-    """The parts for each name that an object's `parts` declare, and those for other names."""
-    declared: dict[str, list[Part]] = {}
-    others = []
-    for pointer, schema in parts:
-        for name, child in schema.get("properties", {}).items():
-            step = name.replace("~", "~0").replace("/", "~1")
-            declared.setdefault(name, []).extend(_part(f"{pointer}/properties/{step}", child))
-        others += _part(f"{pointer}/additionalProperties", schema.get("additionalProperties"))
-    return declared, others
+def _wants_integer(schema: JsonObject) -> bool:
+    types = schema.get("type", ())
+    return bool(types == "integer" or ("integer" in types and "number" not in types))
 
 
-def items(parts: list[Part], index: int) -> list[Part]:
-    found = []
-    for pointer, schema in parts:
-        if index < len(schema.get("prefixItems", ())):
-            found += _part(f"{pointer}/prefixItems/{index}", schema["prefixItems"][index])
-        else:
-            found += _part(f"{pointer}/items", schema.get("items"))
-    return found
+def _objects(pointer: str, value: Json) -> Iterator[tuple[str, JsonObject]]:
+    if isinstance(value, dict):
+        yield pointer, value
+    if isinstance(value, dict | list):
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _objects(f"{pointer}/{_escaped(str(step))}", child)
 
 
-def _part(pointer: str, schema: Json) -> list[Part]:
-    return [(pointer, schema)] if isinstance(schema, dict) else []
+def _escaped(name: str) -> str:
+    return name.replace("~", "~0").replace("/", "~1")

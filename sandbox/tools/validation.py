@@ -1,81 +1,157 @@
 """Step 2 of the gate: check arguments against a JSON Schema, and fill in its defaults."""
 
-import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
+from typing import Literal
 
 from sandbox.errors import InvalidArguments
 from sandbox.models import Json, JsonObject
 from sandbox.text import did_you_mean
-from sandbox.tools import misfits, patterns
-from sandbox.tools.arguments import Location, field_name
-from sandbox.tools.structure import Part, Structure, admits_more, items, members
+from sandbox.tools import patterns
+from sandbox.tools.arguments import Location, field_name, parse
+from sandbox.tools.structure import Shape, Structure
+
+_WALKED = (dict, list, float)
 
 
 class Validator:
     """Raises ValueError for a schema that is not valid. `defaults` are the function's own."""
 
     def __init__(self, schema: JsonObject, defaults: JsonObject) -> None:
-        self._structure = Structure(schema)
+        self.structure = Structure(schema)
         self._defaults = defaults
+        # Every name that the schema declares, at any depth.
+        self.names = {
+            key
+            for pointer, part in self.structure.parts.items()
+            if pointer.endswith("/properties")
+            for key in part
+        }
+        self._has_defaults = any("default" in part for part in self.structure.parts.values())
 
     def validate(self, arguments: JsonObject) -> JsonObject:
         patterns.clock.reset()
-        problem = None
-        if self._structure.whole.is_valid(arguments):
-            arguments = self._complete(arguments, [self._structure.root], ())
-        else:
-            problem = misfits.explain(self._structure, arguments)
-        # Checked apart, since a pattern that gave up would count as a pass under `not`.
-        if patterns.clock.overrun:
-            problem = f"A value took too long to match {patterns.clock.overrun}. Shorten it."
-        if problem is not None:
-            raise InvalidArguments(problem)
+        try:
+            completed = self._validate(arguments)
+        finally:
+            # Checked apart, since a pattern that gave up would count as a pass under `not`.
+            if pattern := patterns.clock.overrun:
+                raise InvalidArguments(f"A value took too long to match {pattern}. Shorten it.")
         for name, default in self._defaults.items():
-            if name not in arguments:
-                arguments[name] = copy.deepcopy(default)
-        return arguments
+            if name not in completed:
+                completed[name] = deepcopy(default)
+        return completed
 
-    def _complete(self, value: Json, parts: list[Part], at: Location) -> Json:
-        """Fill in defaults and refuse undeclared names, at every depth."""
-        if not parts or not isinstance(value, (dict, list, float)):
+    def as_judged(self, arguments: JsonObject) -> JsonObject:
+        """Valid arguments, with the defaults too that the tool is left to apply for itself.
+
+        Those do not fit the schema, so they are not sent, but leaving one out must dodge no rule.
+        """
+        if not self._has_defaults:
+            return arguments
+        patterns.clock.reset()
+        judged: JsonObject = _Completion("all").of(arguments, self.structure.shape("#"), ())
+        return judged
+
+    def filled_names(self) -> set[str]:
+        """The arguments for which the schema has a default that fits."""
+        members = self.structure.shape("#").members.items()
+        return {name for name, shape in members if _Completion("fitting").default(shape, (name,))}
+
+    def _validate(self, arguments: JsonObject) -> JsonObject:
+        is_valid, root = self.structure.is_valid, self.structure.shape("#")
+        if not is_valid(arguments):
+            # Null, or the function's own default, may stand for an argument that is left out.
+            own = self._defaults
+            given = {n: v for n, v in arguments.items() if n not in own or repr(own[n]) != repr(v)}
+            arguments = _without_nulls(given, root)
+            if not is_valid(arguments):
+                from sandbox.tools.explain import explain
+
+                raise InvalidArguments(explain(self.structure, arguments))
+        completion = _Completion("fitting")
+        completed: JsonObject = completion.of(arguments, root, ())
+        # Each default fits its own part, but together they may break a `oneOf` or the like.
+        if completion.has_filled and not is_valid(completed):
+            completed = _Completion("none").of(arguments, root, ())
+        return completed
+
+
+class _Completion:
+    """Refuses undeclared names and fills in defaults, at every depth."""
+
+    def __init__(self, fills: Literal["none", "fitting", "all"]) -> None:
+        self._fills = fills
+        self._defaults: dict[Shape, list[Json]] = {}
+        self.has_filled = False
+
+    def of(self, value: Json, shape: Shape, at: Location) -> Json:
+        if not shape.parts:
             return value
-        parts = self._structure.applying(parts, value)
+        shape = shape.of(value)
         if isinstance(value, dict):
-            return self._complete_object(value, parts, at)
+            return self._object(value, shape, at)
         if isinstance(value, list):
-            return [self._complete(v, items(parts, i), (*at, i)) for i, v in enumerate(value)]
+            return [
+                self.of(item, shape.item(i), (*at, i)) if type(item) in _WALKED else item
+                for i, item in enumerate(value)
+            ]
         # JSON Schema takes 3.0 for an integer, which `range` would not.
-        whole = any(_wants_integer(schema) for _, schema in parts)
-        if whole and abs(value) > 2**53:
-            raise InvalidArguments(f"{field_name(at)}: write the integer in full, within 64 bits.")
-        return int(value) if whole else value
-
-    def _complete_object(self, value: JsonObject, parts: list[Part], at: Location) -> JsonObject:
-        declared, others = members(parts)
-        if at and not declared and not others:  # below the top, such an object is free-form
+        if not (shape.wants_integer and isinstance(value, float) and value.is_integer()):
             return value
-        completed = {}
+        if abs(value) > 2**53:
+            raise InvalidArguments(f"{field_name(at)}: write the integer in full, within 64 bits.")
+        return int(value)
+
+    def default(self, shape: Shape, at: Location) -> list[Json]:
+        """The default in a list of one, or an empty list."""
+        if shape not in self._defaults:
+            self._defaults[shape] = []  # ends the descent into a default that holds itself
+            for default in shape.defaults[:1] if self._fills != "none" else ():
+                fitting = [each for each in _readings(default) if all(shape.verdicts(each))]
+                with suppress(InvalidArguments):
+                    usable = fitting or [default] * (self._fills == "all")
+                    self._defaults[shape] = [self.of(each, shape, at) for each in usable[:1]]
+        return self._defaults[shape]
+
+    def _object(self, value: JsonObject, shape: Shape, at: Location) -> JsonObject:
+        declared, completed = shape.members, dict(value)
+        if at and not declared and not shape.others.parts:  # below the top, this is free-form
+            return value
         for name, item in value.items():
-            if name not in declared and not any(admits_more(schema) for _, schema in parts):
+            if name not in declared and not shape.admits_more and self._fills != "all":
                 raise InvalidArguments(
                     f"{field_name((*at, name))} is not an argument of this tool."
                     f"{did_you_mean(name, declared)} It takes: {', '.join(declared) or 'nothing'}."
                 )
-            completed[name] = self._complete(item, declared.get(name, others), (*at, name))
-        for name, children in declared.items():
-            if name not in completed:
-                for default in self._default(children, (*at, name)):
-                    completed[name] = default
+            if type(item) in _WALKED:
+                completed[name] = self.of(item, declared.get(name, shape.others), (*at, name))
+        for name, member in declared.items():
+            if member.defaults and name not in value:
+                for default in self.default(member, (*at, name)):
+                    completed[name], self.has_filled = deepcopy(default), True
         return completed
 
-    def _default(self, parts: list[Part], at: Location) -> list[Json]:
-        """The default in a list of one, or an empty list."""
-        targets = [target for _, schema in parts for target in self._structure.referenced(schema)]
-        for _, schema in (*parts, *targets):
-            if "default" in schema:
-                return [self._complete(copy.deepcopy(schema["default"]), parts, at)]
-        return []
+
+def _readings(default: Json) -> Iterator[Json]:
+    """Schemas often have "false" or "10" where they mean the value."""
+    yield default
+    if isinstance(default, str):
+        with suppress(InvalidArguments):
+            yield parse(f'{{"v": {default.lower() if default.isalpha() else default}}}')["v"]
 
 
-def _wants_integer(schema: JsonObject) -> bool:
-    types = schema.get("type", ())
-    return bool(types == "integer" or ("integer" in types and "number" not in types))
+def _without_nulls(value: Json, shape: Shape) -> Json:
+    """Drops each null that is given for a name which cannot be null."""
+    if not (shape.parts and isinstance(value, dict | list)):
+        return value
+    shape = shape.of(value, fitting=False)
+    if isinstance(value, list):
+        return [_without_nulls(item, shape.item(index)) for index, item in enumerate(value)]
+    members = shape.members
+    return {
+        name: _without_nulls(item, members.get(name, shape.others))
+        for name, item in value.items()
+        if item is not None or name not in members or members[name].admits_null
+    }

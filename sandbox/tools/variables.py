@@ -33,6 +33,13 @@ def named_by(function: object, project: Collection[str]) -> list[Variable]:
     return list(walk(function))
 
 
+def imported_late(function: object, project: Collection[str]) -> set[str]:
+    """The top-level modules that it, or a helper, imports only when it is called."""
+    functions = [function, *(variable.value for variable in named_by(function, project))]
+    steps = (s for f in functions if hasattr(f, "__code__") for s in instructions(f.__code__))
+    return {step.argval.partition(".")[0] for step in steps if step.opname == "IMPORT_NAME"}
+
+
 def is_imported(function: object) -> bool:
     module = getattr(function, "__module__", None)
     return module != "__main__" and module in sys.modules
@@ -62,7 +69,7 @@ def _in_function(function: FunctionType, project: Collection[str]) -> Iterator[V
     home = None if travels else scope.get("__name__")
     if home and home not in project:
         return
-    steps = list(_instructions(function.__code__))
+    steps = list(instructions(function.__code__))
     for step, following in zip(steps, [*steps[1:], steps[-1]], strict=True):
         if step.opname == "LOAD_GLOBAL" and step.argval in scope:
             held = scope[step.argval]
@@ -76,8 +83,8 @@ def _in_function(function: FunctionType, project: Collection[str]) -> Iterator[V
         yield from (Variable(*pair) for pair in inspect.getclosurevars(function).nonlocals.items())
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+def instructions(code: CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+            yield from instructions(constant)

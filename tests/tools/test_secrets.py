@@ -1,7 +1,11 @@
+import base64
+import html
 import os
+import urllib.parse
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel
 
 from sandbox.errors import PolicyError
 
@@ -67,3 +71,89 @@ def test_no_half_of_a_secret_is_left_beside_a_cut_in_the_middle(run):
         output = run.call("holder", {"code": code}).value["output"]
         assert "[Cut at" in output
         assert not any(SECRET[start : start + 5] in output for start in range(len(SECRET) - 4))
+
+
+KEY = "sk_live_Zq8Canary?>?~~~Xw3Vb7Tn"
+
+
+class Settings(BaseModel):
+    missing: int
+
+
+def stored():
+    store = Path(os.environ["SANDBOX_STORE"])
+    return b"".join(p.read_bytes() for p in store.parent.glob(f"{store.name}*") if p.is_file())
+
+
+def respell(how: str, value: str = ""):
+    value = value or os.environ["PAY_KEY"]
+    if how == "pydantic":
+        Settings.model_validate({"the_key": value, "again": value})
+    return {
+        "stripped": f"Bearer {value.strip()}",
+        "url-safe": base64.urlsafe_b64encode(value.encode()).decode(),
+        "query": urllib.parse.urlencode({"q": value}),
+        "html": html.escape(value),
+        "head": f"'{value[:22]}'",
+        "middle": value[6:-4],
+        "ends": f"{value[:11]}…{value.strip()[-7:]}",
+    }[how]
+
+
+@pytest.mark.parametrize("kind", ["secret", "sensitive"])
+def test_shortened_stripped_and_encoded_values_do_not_leak(make_executor, monkeypatch, kind):
+    monkeypatch.setenv("PAY_KEY", KEY + "\n")
+    keys = "secrets: [PAY_KEY]" if kind == "secret" else "sensitive: [value]"
+    policy = f"tools: {{respell: {{default: allow, runs_in: host, {keys}}}}}"
+    run = make_executor(policy, respell).start()
+    for how in ("pydantic", "stripped", "url-safe", "query", "html", "head", "middle", "ends"):
+        result = run.call("respell", {"how": how, "value": (KEY + "\n") * (kind == "sensitive")})
+        seen = stored() + repr(result).encode() * (kind == "secret")
+        for piece in (b"Zq8", b"Canary", b"Vb7Tn", base64.urlsafe_b64encode(KEY.encode())[12:32]):
+            assert piece not in seen, how
+
+
+def test_keys_and_tidied_forms_of_a_sensitive_value_stay_out_of_the_log(make_executor):
+    def pay(split: dict[str, int]):
+        return [account.replace(" ", "").upper() for account in split]
+
+    run = make_executor("tools: {pay: {default: allow, sensitive: [split]}}", pay).start()
+    assert run.call("pay", {"split": {"8937 0400 4405": 5, "canary": 1}}).status == "ok"
+    assert b"893704004405" not in stored()
+    assert b"CANARY" not in stored()
+
+
+@pytest.mark.parametrize(
+    ("secret", "ordinary", "leak"),
+    [
+        (
+            "https://hooks.chat.test/services/a1b2c3d4e5f6g7h8i9",
+            "https://hooks.chat.test/services/ https://...",
+            "b2c3d4e5f6g7h8",
+        ),
+        (
+            "-----BEGIN KEY-----\nMIIEvQ+BADANBg/qhkiG9w0\n",
+            "-----BEGIN KEY-----",
+            "MIIEvQ+BADANBg/q",
+        ),
+        ("sk-vendor-api03-" + "a1B2c3D4" * 4, "sk-vendor-api03-Z9y8", "sk-vendor-api03-a1B2"),
+    ],
+)
+def test_text_that_only_resembles_a_secret_is_left_alone(secret, ordinary, leak):
+    from sandbox.redaction import Scrubber
+
+    scrub = Scrubber({secret: "[gone]"}).text
+    assert scrub(f"{ordinary} {leak} {secret}") == f"{ordinary} [gone] [gone]"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_env_file_that_is_not_utf8_spoils_only_its_own_values(make_executor, tmp_path, encoding):
+    text = "# réglages\r\nPLAIN_KEY=canary-1\r\nODD_KEY=clé-canary\r\n"
+    (tmp_path / ".env").write_bytes(text.encode(encoding))
+    policy = "tools: {{calculator: {{default: allow, secrets: [{}]}}}}"
+    assert (
+        make_executor(policy.format("PLAIN_KEY")).registry.secrets.values["PLAIN_KEY"] == "canary-1"
+    )
+    if encoding == "cp1252":
+        with pytest.raises(PolicyError, match=r"ODD_KEY in \.env is not UTF-8"):
+            make_executor(policy.format("ODD_KEY"))

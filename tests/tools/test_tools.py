@@ -10,13 +10,14 @@ import subprocess
 import sys
 import textwrap
 import threading
+from contextlib import ExitStack
 from functools import partial
 from typing import Annotated, Literal
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
-from sandbox import CallInfo, Tool, tool
+from sandbox import CallInfo, Executor, Tool, tool
 from sandbox.errors import PolicyError, ToolError
 
 EVERY_MODE = pytest.mark.parametrize("mode", ["kernel", "process", "host"])
@@ -388,3 +389,46 @@ def test_a_misspelled_function_of_an_imported_file_gets_a_hint(make_executor, tm
     (tmp_path / "shop.py").write_text("def refund(amount: int): ...")
     with pytest.raises(PolicyError, match="Did you mean 'refund'"):
         make_executor("import: [shop.py]\ntools: {refnd: allow}")
+
+
+@EVERY_MODE
+def test_generators_and_awaitables_are_run_to_their_end(offer, mode):
+    async def count(limit: int):
+        for n in range(limit):
+            yield n
+
+    async def hand_on():
+        return asyncio.sleep(0, count(1))
+
+    def plainly():
+        yield "a"
+
+    run = offer(count, hand_on, plainly, mode=mode)
+    assert run.call("count", {"limit": 2}).value == [0, 1]
+    assert run.call("hand_on", {}).value == [0]
+    assert run.call("plainly", {}).value == ["a"]
+
+
+@pytest.mark.parametrize("place", ["worker", "host"])
+def test_two_policies_each_run_their_own_helpers(tmp_path, place):
+    source = "import twin_helpers\nfrom twins import inner\n"
+    source += "def who():\n    return [twin_helpers.NAME, inner.NAME]\n"
+    source += "def late():\n    import twin_late\n    return twin_late.NAME"
+    with ExitStack() as stack:
+        runs = {}
+        for name in ("first", "second", "first"):
+            folder = tmp_path / name
+            (folder / "twins").mkdir(parents=True, exist_ok=True)
+            for module in ("twin_helpers.py", "twin_late.py", "twins/inner.py"):
+                (folder / module).write_text(f"NAME = {name!r}")
+            (folder / "tools.py").write_text(source)
+            policy = "version: 1\nimport: [tools.py]\ntools:\n"
+            policy += f"  who: {{default: allow, runs_in: {place}}}\n  late: "
+            (folder / "policy.yaml").write_text(policy + "allow")
+            runs[name] = stack.enter_context(Executor(folder / "policy.yaml")).start()
+        for name, run in runs.items():
+            assert run.call("who", {}).value == [name, name]
+            assert run.call("late", {}).value == name
+    (tmp_path / "second/policy.yaml").write_text(policy + "{default: allow, runs_in: host}")
+    with pytest.raises(PolicyError, match="imports twin_late when it is called"):
+        Executor(tmp_path / "second/policy.yaml")

@@ -1,0 +1,213 @@
+"""Keeps secrets and sensitive values out of text, in the spellings that honest code gives them.
+
+Hostile code can always find another spelling.
+"""
+
+import base64
+import html
+import json
+import re
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import cached_property
+from urllib.parse import quote, quote_plus, unquote
+
+from sandbox.models import Json, JsonObject
+
+REDACTED = "[redacted]"
+PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+
+_FRAGMENT = 12  # characters of a value that are too many to be there by chance
+_BESIDE_A_CUT = 4  # and that many next to an ellipsis
+_PROBE = _FRAGMENT // 2  # so that each fragment holds a whole probe
+_ENDS = 600  # a longer value is probed only at its ends, which is what shortening keeps
+_ELLIPSES = ("...", "…")
+# A URL, a key file or a connection string is mostly common words. Only its keys are telling.
+_STRUCTURED = re.compile(r"://|\n|^\{|;\w+=")
+_KEYS = re.compile(
+    r"^[\w+/=]{16,}(?=\r?$)|\b(?=[a-zA-Z]*\d)[a-zA-Z\d]{16,}", re.ASCII | re.MULTILINE
+)
+
+_SHORTEST = 3  # characters: anything shorter turns up in all text by chance
+_MOST_SENSITIVE = 100  # values to look for; past that, text is redacted whole
+
+
+def spellings(value: str) -> set[str]:
+    """The value as it is, stripped, escaped and encoded. Of a URL, also its password."""
+    texts = {value, value.strip() if len(value.strip()) >= _BESIDE_A_CUT else value}
+    if (password := PASSWORD_IN_URL.search(value[:2000])) and len(password[1]) >= _FRAGMENT:
+        texts |= {password[1], unquote(password[1])}
+    found = set(texts)
+    for text in texts:
+        data = text.encode(errors="replace")
+        quoted = (
+            json.dumps(text),
+            json.dumps(text, ensure_ascii=False),
+            repr(text),
+            repr(data)[1:],
+        )
+        found |= {each[1:-1] for each in quoted}
+        found |= {
+            quote(data),
+            quote(data, safe=""),
+            quote_plus(data),
+            html.escape(text),
+            data.hex(),
+        }
+        # Base64 spells it in three ways, by what comes before. The ragged ends are left out.
+        for start in range(3) if len(data) >= 8 else ():
+            whole = data[start : start + (len(data) - start) // 3 * 3]
+            found |= {base64.b64encode(whole).decode(), base64.urlsafe_b64encode(whole).decode()}
+    return found
+
+
+class Scrubber:
+    """Replaces each value, its spellings and its fragments with the value's label."""
+
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        self.spellings = {each: label for v, label in labels.items() for each in spellings(v)}
+        self._probes: list[tuple[str, int, str, int, str]] = []
+        for given, label in labels.items():
+            value = given.strip()
+            is_structured = _STRUCTURED.search(value)
+            self._add_probes(value, len(value) + 1 if is_structured else _FRAGMENT, label)
+            for key in _KEYS.findall(value[: 10 * _ENDS]) if is_structured else ():
+                self._add_probes(key, _FRAGMENT, label)
+
+    def text(self, text: str) -> str:
+        if len(text) < _SHORTEST or not self.spellings:
+            return text
+        pieces, done = [], 0
+        for start, end, label in sorted(self._spans(text), key=lambda span: (span[0], -span[1])):
+            if start >= done:
+                pieces += [text[done:start], label]
+            done = max(done, end)
+        return "".join([*pieces, text[done:]]) if pieces else text
+
+    def without_halves(self, before: str, after: str) -> tuple[str, str]:
+        """The two sides of a cut, less any part of a value that touches it."""
+        lost_before = lost_after = 0
+        for spelling in self.spellings:
+            for length in range(1, len(spelling)):
+                if before.endswith(spelling[:length]):
+                    lost_before = max(lost_before, length)
+                if after.startswith(spelling[-length:]):
+                    lost_after = max(lost_after, length)
+        return before[: len(before) - lost_before], after[lost_after:]
+
+    def _add_probes(self, value: str, least: int, label: str) -> None:
+        """A probe is a short piece of the value, from which a fragment is grown both ways."""
+        size = len(value)
+        if size < 2 * _BESIDE_A_CUT:
+            return
+        head = len(value[:20].partition("://")[0]) + 3 if "://" in value[:20] else 0
+        places = {value[at : at + _BESIDE_A_CUT]: at for at in (head, size - _BESIDE_A_CUT)}
+        for at in range(0, size - _PROBE + 1, _PROBE) if least <= size else ():
+            if at < _ENDS or at > size - _ENDS:
+                places.setdefault(value[at : at + _PROBE], at)
+        self._probes += [(probe, at, value, least, label) for probe, at in places.items() if probe]
+
+    def _spans(self, text: str) -> Iterator[tuple[int, int, str]]:
+        covered = bytearray(len(text) + 1)  # or each probe would grow the same fragment again
+        for spelling, label in self.spellings.items():
+            end = 0
+            while (start := text.find(spelling, end)) >= 0:
+                yield start, (end := start + len(spelling)), label
+                covered[start:end] = b"\1" * (end - start)
+        for probe, at, value, least, label in self._probes:
+            end = 0
+            while (found := text.find(probe, end)) >= 0:
+                if covered[found]:
+                    end = covered.find(0, found)
+                    continue
+                before, after = (
+                    _shared(text, found, value, at, -1),
+                    _shared(text, found, value, at, 1),
+                )
+                start, end = found - before, found + after
+                if (
+                    before == at
+                    and text[end : end + 1].isalnum()
+                    and end - start < min(len(value) / 2, 200)
+                ):
+                    continue  # another key of the same kind, which starts in the same way
+                if (
+                    end - start >= least
+                    or (before == at and text.startswith(_ELLIPSES, end))
+                    or (at + after == len(value) and text.endswith(_ELLIPSES, 0, start))
+                ):
+                    yield start, end, label
+                    covered[start:end] = b"\1" * (end - start)
+
+
+def _shared(text: str, here: int, value: str, there: int, step: int) -> int:
+    """How many characters the two have in common, going on or back from these places."""
+    room = min(len(text) - here, len(value) - there) if step > 0 else min(here, there)
+    offsets = range(room) if step > 0 else range(-1, -room - 1, -1)
+    return next((n for n, at in enumerate(offsets) if text[here + at] != value[there + at]), room)
+
+
+class Redaction:
+    """Hides some of a call's arguments, also where a result or a message repeats them.
+
+    Keys inside such an argument are hidden too, but for the `declared` names of the tool's schema.
+    """
+
+    def __init__(
+        self, names: Sequence[str], arguments: JsonObject, declared: Container[str] = ()
+    ) -> None:
+        self._names = names
+        texts = (text for name in names for text in _texts(arguments.get(name), declared))
+        self._values = {text for text in texts if len(text) >= _SHORTEST}
+
+    def arguments(self, arguments: JsonObject) -> JsonObject:
+        """The others stay whole. Else a model could hide one, by repeating it as sensitive."""
+        if not self._names:
+            return arguments
+        return {name: REDACTED if name in self._names else v for name, v in arguments.items()}
+
+    def text(self, text: str) -> str:
+        if not (self._values and text):
+            return text
+        return REDACTED if len(self._values) > _MOST_SENSITIVE else self._scrubber.text(text)
+
+    def value(self, value: Json) -> Json:
+        return map_text(value, self.text) if self._values else value
+
+    @cached_property
+    def _scrubber(self) -> Scrubber:
+        # Tools tidy what they are given: its case, and the gaps in a card or phone number.
+        tidied = (
+            form
+            for text in self._values
+            for form in (
+                text,
+                text.casefold(),
+                text.upper(),
+                re.sub(r"(?<=\d)[ .-](?=\d)", "", text),
+            )
+        )
+        return Scrubber({form: REDACTED for form in tidied if len(form) >= _SHORTEST})
+
+
+def map_text(value: Json, change: Callable[[str], str]) -> Json:
+    """A number whose digits change becomes text."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {map_text(key, change): map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_text(item, change) for item in value]
+    if type(value) in (int, float) and (changed := change(str(value))) != str(value):
+        return changed
+    return value
+
+
+def _texts(value: Json, declared: Container[str]) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (key for key in value if key not in declared)
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _texts(item, declared)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)

@@ -1,5 +1,0 @@
-"""Moved to `isolation.forbidden`."""
-
-from sandbox.isolation.forbidden import route
-
-__all__ = ["route"]
