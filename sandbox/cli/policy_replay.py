@@ -4,7 +4,6 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
 from sandbox.errors import InvalidArguments
@@ -13,7 +12,7 @@ from sandbox.policy import Judge, Memory
 from sandbox.policy.simulation import Validate
 from sandbox.store import runs
 from sandbox.store.database import Sql
-from sandbox.store.records import Record, pages
+from sandbox.store.records import Record
 from sandbox.store.redaction import REDACTED
 
 
@@ -46,23 +45,20 @@ class Replay:
     def _openings(self, every_run: bool) -> Iterator[Record]:
         """The default store is shared by all of a user's projects."""
         folder = self._judge.policy.path.parent.resolve()
-        for opening in self._records("kind = 'run'"):
-            if every_run or Path(opening.body["policy_path"]).parent.resolve() == folder:
+        for opening in runs.openings(self._sql):
+            if every_run or Path(opening.details.policy_path).parent.resolve() == folder:
                 yield opening
             else:
                 self.other_runs += 1
 
-    def _records(self, condition: str, *parameters: str) -> Iterator[Record]:
-        return chain.from_iterable(pages(self._sql, condition, *parameters))
-
     def _changes_in(self, opening: Record) -> Iterator[Change]:
-        context = opening.body["context"]
+        context = opening.details.context
         events = map(self._relabelled, runs.events(self._sql, opening.run_id))
         upcoming = next(events, None)
         due: deque[Event] = deque()
         memory = self._judge.memory(context, lambda _: [due.popleft() for _ in range(len(due))])
         decided: set[str] = set()  # an approved call is decided a second time
-        for record in self._records("run_id = ?", opening.run_id):
+        for record in runs.records(self._sql, opening.run_id):
             while upcoming is not None and upcoming.position < record.seq:
                 due.append(upcoming)
                 memory.catch_up()
@@ -71,7 +67,7 @@ class Replay:
             if was is None or record.call_id in decided:
                 continue
             decided.add(record.call_id)
-            arguments = record.body.get("arguments")
+            arguments = record.details.arguments
             if arguments is None or REDACTED in arguments.values():
                 self.skipped += 1
                 continue
@@ -84,7 +80,7 @@ class Replay:
     def _decide(
         self, record: Record, context: JsonObject, memory: Memory
     ) -> tuple[str, tuple[str, ...]]:
-        arguments = record.body["arguments"]
+        arguments = record.details.arguments or {}
         try:
             if record.tool in self._judge.facts:
                 arguments = self._validate(record.tool, arguments)
@@ -108,5 +104,5 @@ def _verdict(record: Record) -> str | None:
         return None
     if record.status == Status.INVALID:
         return "invalid"
-    is_unlisted = record.status == Status.DENIED and "definition" not in record.body
-    return "deny" if is_unlisted else record.body.get("verdict")
+    is_unlisted = record.status == Status.DENIED and record.details.definition is None
+    return "deny" if is_unlisted else record.details.verdict

@@ -1,16 +1,15 @@
 """Budgets. Each charge stores its account's running total, so no sum is ever read row by row."""
 
 from collections.abc import Iterable
-from decimal import Context, Decimal
+from decimal import Decimal
 from functools import lru_cache
 
+from sandbox.amounts import ZERO, charged
 from sandbox.errors import OverBudget
 from sandbox.models import Charge
 from sandbox.store.database import Sql, Statement
 from sandbox.store.records import digest, now, to_json
 
-# Decimal, so that 0.1 and 0.2 fit in 0.3; and with enough digits to add any floats exactly.
-_EXACT = Context(prec=700)
 _LATEST = (
     "SELECT time, total, coalesce(clock, time) FROM spending"
     " WHERE account = ? AND time <= ? ORDER BY time DESC LIMIT 1"
@@ -26,9 +25,6 @@ def plan(
     """What to write, and the refusal if one of the charges does not fit."""
     statements = []
     for charge in charges:
-        amount = Decimal(str(charge.amount))
-        if not amount.is_finite() or amount < 0:
-            return [], OverBudget("An amount that counts toward a budget must be zero or more.")
         account = (run_id if charge.per_run else "") + _hashed(charge.account)
         last_time, last_total, last_clock = _latest(sql, account, _FOR_EVER)
         clock = now()
@@ -37,13 +33,14 @@ def plan(
             # The clock has been set back, and nobody can tell which reading was right. The
             # account's own time goes on from where it was, so each charge counts for one window.
             time += max(0, clock - last_clock)
-        spent = total = _EXACT.add(last_total, amount)
+        lapsed = ZERO
         if charge.window is not None:
-            start = max(0, time - int(charge.window * 1e6))
-            spent = _EXACT.subtract(total, _latest(sql, account, start)[1])
-        if spent > Decimal(str(charge.maximum)):
+            lapsed = _latest(sql, account, max(0, time - int(charge.window * 1e6)))[1]
+        try:
+            total = charged(last_total, charge, lapsed)
+        except OverBudget as refusal:
             new_reading = Statement(_ADD, (account, time, str(last_total), clock))
-            return [new_reading] if clock < last_clock else [], OverBudget(charge.refusal)
+            return [new_reading] if clock < last_clock else [], refusal
         statements.append(Statement(_ADD, (account, time, str(total), clock)))
     return statements, None
 

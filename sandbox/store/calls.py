@@ -181,7 +181,7 @@ def settle(store: Store) -> None:
     """End the calls whose process has died, and the requests whose time is up."""
     database = store.database
     owners = database.read("SELECT DISTINCT owner FROM running")
-    dead = [owner for (owner,) in owners if not database.is_present(owner)]
+    dead = [owner for (owner,) in owners if not database.is_alive(owner)]
     if not dead and not database.read(
         "SELECT 1 FROM requests WHERE expires <= ? LIMIT 1", (now(),)
     ):

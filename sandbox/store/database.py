@@ -115,10 +115,10 @@ class Database(ABC):
 
     @abstractmethod
     def presence(self) -> int:
-        """A number that `is_present` confirms to anyone for as long as this process lives."""
+        """A number that `is_alive` confirms to anyone for as long as this process lives."""
 
     @abstractmethod
-    def is_present(self, owner: int) -> bool: ...
+    def is_alive(self, owner: int) -> bool: ...
 
     @abstractmethod
     def flush(self) -> None:

@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sandbox.errors import StoreError
 from sandbox.store import database
 from sandbox.store.database import Connection, Database, Lane, Row
-from sandbox.store.presence import new_owner
+from sandbox.store.liveness import new_owner
 
 # An advisory lock. Owners' numbers are locks too, and all smaller than this.
 _WRITER = int.from_bytes(b"sandbox!")
@@ -84,7 +84,7 @@ class Postgres(Database):
     def presence(self) -> int:
         return self._owner
 
-    def is_present(self, owner: int) -> bool:
+    def is_alive(self, owner: int) -> bool:
         if owner == self._owner:
             return True
         return not self.read("SELECT pg_try_advisory_xact_lock(?)", (owner,))[0][0]

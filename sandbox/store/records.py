@@ -174,7 +174,3 @@ def stream(sql: Sql, condition: str, *parameters: object, after: int = 0) -> Ite
         if len(page) < PAGE:
             return
         after = page[-1].seq
-
-
-def pages(sql: Sql, condition: str, *parameters: object) -> list[Iterator[Record]]:
-    return [stream(sql, condition, *parameters)]

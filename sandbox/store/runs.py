@@ -107,9 +107,9 @@ def events(sql: Sql, run_id: str, after: int = 0) -> Iterator[Event]:
     decisions: dict[str, Record] = {}
     for record in _own_and_general(sql, run_id, after):
         if record.kind == "user":
-            yield Event(record.seq, "user", record.body["text"])
+            yield Event(record.seq, "user", record.details.text)
         elif record.kind == "untrusted":
-            yield Event(record.seq, "untrusted", record.body["text"])
+            yield Event(record.seq, "untrusted", record.details.text)
         elif record.kind == "restore":  # what the run read since the backup is not known
             yield Event(record.seq, "untrusted", "")
         elif record.kind == "decision":

@@ -12,7 +12,7 @@ from typing import ClassVar, cast
 from sandbox.errors import StoreError
 from sandbox.store import database
 from sandbox.store.database import Connection, Database, Row
-from sandbox.store.presence import Presence
+from sandbox.store.liveness import Liveness
 
 PAGE_SIZE = 2048  # a commit writes several whole pages, for a few hundred bytes
 WAL_SIZE = 16_000_000  # bytes of write-ahead log past which it is folded into the database
@@ -55,13 +55,13 @@ class Sqlite(Database):
         names = {path.name, *(mark.stem for mark in marks if mark.with_suffix("").is_file())}
         stores = [path.with_name(f"{glob.escape(name)}*") for name in sorted(names)]
         self.files = (*stores, *([keys] if keys else []))
-        self._presence = Presence(Path(f"{path}.live"))
+        self._liveness = Liveness(Path(f"{path}.live"))
         self._wal = f"{path}-wal"
         super().__init__()
 
     def close(self) -> None:
         super().close()
-        self._presence.leave()
+        self._liveness.leave()
 
     def tables(self) -> set[str]:
         if not self.path.exists():
@@ -89,12 +89,12 @@ class Sqlite(Database):
         if self.closed:
             raise self.failure("it has been closed")
         try:
-            return self._presence.enter()
+            return self._liveness.enter()
         except OSError as error:
             raise self.failure(error) from error
 
-    def is_present(self, owner: int) -> bool:
-        return self._presence.holds(owner)
+    def is_alive(self, owner: int) -> bool:
+        return self._liveness.is_alive(owner)
 
     def flush(self) -> None:
         # Syncing the file from outside takes no lock, so no call waits for the disk.
@@ -159,5 +159,5 @@ class Sqlite(Database):
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
-            self._presence.disown()
+            self._liveness.disown()
         super().after_fork(in_child)

@@ -10,12 +10,13 @@ from typing import NamedTuple, Self
 
 from sandbox import extras
 from sandbox.errors import StoreError
+from sandbox.forks import PerProcess
 from sandbox.models import Charge, JsonObject
 from sandbox.store import budgets, schema
 from sandbox.store.database import Database, Sql, Statement
-from sandbox.store.keeper import Keeper
 from sandbox.store.keys import Key, is_intact, is_kept, key_of, read_head
 from sandbox.store.records import GENESIS, Entry, Record, digest, now, to_json
+from sandbox.store.signer import Signer
 
 _APPEND = "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _LAST = "SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1"
@@ -81,7 +82,7 @@ class Store:
         self.name = database.name
         self.read = database.read
         self._key: Key | None = None
-        self._keepers: dict[int, Keeper] = {}
+        self._signers = PerProcess(lambda: Signer(database, self.key))
         atexit.register(self.close)
 
     def __enter__(self) -> Self:
@@ -103,7 +104,6 @@ class Store:
 
     def prepare_to_write(self) -> None:
         """Fail at start-up, and not at the first call. The files to protect then all exist."""
-        self._own_keeper()
         self._refuse_if_restored(self.read, reads_head=True)
         self.database.presence()
         head = self.database.head_file
@@ -139,7 +139,7 @@ class Store:
         key = self.key
         try:
             with self.database.transaction(durable) as sql:
-                self._refuse_if_restored(sql, durable or not self._own_keeper().written[0])
+                self._refuse_if_restored(sql, durable or not self.signer.written[0])
                 writer = Writer(sql, key)
                 yield writer
         except _Restored:
@@ -149,11 +149,11 @@ class Store:
 
     def wrote(self, writer: Writer) -> None:
         if writer.last is not None:
-            self._own_keeper().wrote(writer.last.seq, writer.last.hash)
+            self.signer.wrote(writer.last.seq, writer.last.hash)
 
     def _refuse_if_restored(self, sql: Sql, reads_head: bool) -> None:
         """The log must still hold what this process, and this machine, last wrote to it."""
-        seq, record_hash = self._own_keeper().written
+        seq, record_hash = self.signer.written
         head = read_head(self.database.head_file) if reads_head else None
         if (seq and not is_kept(sql, self.key, seq, record_hash)) or (
             head and not head.fits(sql, self.key)
@@ -166,24 +166,22 @@ class Store:
 
     def retry(self, write: Callable[[], object]) -> None:
         if not self.database.closed:
-            self._own_keeper().retry(write)
+            self.signer.retry(write)
 
     def sign(self) -> None:
         """Sign what this process has written now, and not within the next second."""
-        if keeper := self._keepers.get(os.getpid()):
-            keeper.work()
+        if signer := self._signers.peek():
+            signer.work()
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        if keeper := self._keepers.pop(os.getpid(), None):
-            keeper.stop()
+        if signer := self._signers.pop():
+            signer.stop()
         self.database.close()
 
-    def _own_keeper(self) -> Keeper:
-        # By process, since a child of a fork has neither the parent's thread nor its duties.
-        pid = os.getpid()
-        keeper = self._keepers.get(pid)
-        return keeper or self._keepers.setdefault(pid, Keeper(self.database, self.key))
+    @property
+    def signer(self) -> Signer:
+        return self._signers.get()
 
 
 def open_store(location: str | os.PathLike[str] | None = None, *, create: bool = True) -> Store:

@@ -124,7 +124,7 @@ def test_stats_count_statuses_verdicts_and_durations(bank, made):
 )
 def test_a_search_takes_no_more_steps_in_a_longer_log(bank, query):
     store, steps = bank.open().store, []
-    store._own_keeper().stop()
+    store.signer.stop()
 
     def steps_after(numbers):
         with store.write() as writer:

@@ -6,7 +6,7 @@ import pytest
 
 from sandbox.audit import AuditLog
 from sandbox.errors import StoreError
-from sandbox.store import keeper, open_store
+from sandbox.store import open_store, signer
 from sandbox.store.records import GENESIS, digest, select
 from tests.gate.bank import tamper
 
@@ -171,7 +171,7 @@ class TestSqlite:
 
 
 def test_no_alarm_while_others_write_and_sign(bank, location, monkeypatch):
-    monkeypatch.setattr(keeper, "INTERVAL", 0.001)
+    monkeypatch.setattr(signer, "INTERVAL", 0.001)
     runs = [bank.start(approver=lambda _: True) for _ in range(3)]
 
     def write(run):

@@ -57,6 +57,20 @@ class Server:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def copy(self, url):
+        """Of a database that nobody has open. Gives a function that puts the copy in its place."""
+        name = url.rpartition("/")[2]
+
+        def run(*statements):
+            with psycopg.connect(self.url(), autocommit=True) as connection:
+                for statement in statements:
+                    connection.execute(statement)
+
+        run(f"CREATE DATABASE {name}_copy TEMPLATE {name}")
+        return lambda: run(
+            f"DROP DATABASE {name} WITH (FORCE)", f"ALTER DATABASE {name}_copy RENAME TO {name}"
+        )
+
     def start(self):
         options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
         with (self.folder / "log").open("ab") as log:

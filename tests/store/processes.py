@@ -14,7 +14,7 @@ import threading
 import time
 
 from sandbox import CallInfo, Executor, tool
-from sandbox.store import keeper, sqlite
+from sandbox.store import signer, sqlite
 
 POLICY = """
 workdir: workspace
@@ -89,7 +89,7 @@ def race_on_approvals():
 
 
 def race_to_create_and_spend():
-    keeper.INTERVAL, sqlite.WAL_SIZE = 0.003, 500_000  # they also race to sign, and to fold the log
+    signer.INTERVAL, sqlite.WAL_SIZE = 0.003, 500_000  # they also race to sign, and to fold the log
 
     def work(ready):
         ready()
@@ -138,7 +138,7 @@ def outlive_the_parent():
 
 def linger():
     """A call runs until its process is killed. The process forks meanwhile, and the child stays."""
-    keeper.INTERVAL = 60
+    signer.INTERVAL = 60
     run = open_executor().start()
     arguments = ("act", {"name": run.id, "seconds": 60})
     threading.Thread(target=run.call, args=arguments, kwargs={"key": "k"}).start()
@@ -153,7 +153,7 @@ def linger():
 
 def kills():
     """Each victim takes up the same run a little before the last effect, and is killed."""
-    keeper.INTERVAL = 0.003  # so that kills also land in the signing
+    signer.INTERVAL = 0.003  # so that kills also land in the signing
     with open_executor() as executor:
         run_id = executor.start().id
     position = processes.Value("i", 0, lock=False)

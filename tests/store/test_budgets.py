@@ -57,6 +57,15 @@ def test_the_window_slides(pay, monkeypatch):
     assert pay(1) == "denied"
 
 
+def test_one_call_with_the_clock_far_ahead_freezes_no_window(pay, bank, monkeypatch):
+    clock = time.time_ns
+    for days, expected in [(365, "ok"), (0, "denied"), (1.1, "ok"), (1.2, "denied"), (2.2, "ok")]:
+        monkeypatch.setattr(time, "time_ns", lambda d=days: clock() + int(d * 86_400 * 10**9))
+        assert pay(300) == expected
+        latest = next(bank.log.newest())
+        assert latest.updated.timestamp() == pytest.approx(time.time_ns() / 1e9, abs=600)
+
+
 def test_nobody_is_asked_in_vain_and_an_approval_is_no_way_past_a_budget(bank, location):
     run = bank.start(DAILY, {"user": "ann"})
     waiting = run.call("pay", {"amount": 400, "to": "abroad"})
@@ -75,3 +84,19 @@ def test_sums_are_exact(maximum, fits, refused):
         budgets.reserve(writer.sql, "run", [Charge("a", each, maximum, "no") for each in fits])
         with pytest.raises(OverBudget):
             budgets.reserve(writer.sql, "run", [Charge("a", refused, maximum, "no")])
+
+
+def test_policy_test_adds_as_the_store_does(write_policy, tmp_path, cli):
+    (tmp_path / "tools.py").write_text("def pay(amount: float):\n    'Pay.'\n")
+    write_policy("""
+        import: [tools.py]
+        tools:
+          pay: {default: allow, after_untrusted: allow, budget: {sum: args.amount, max: 0.3}}
+        tests:
+          - after: [{call: pay, args: {amount: 0.1}}]
+            call: pay
+            args: {amount: 0.2}
+            expect: allow
+    """)
+    done = cli("policy", "test")
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -40,18 +40,21 @@ def scene(write_policy, tmp_path, location):
     assert report.ok, report.problem
 
 
+@pytest.mark.slow
 def test_eight_processes_racing_on_an_approval_run_the_tool_once(scene):
     names = [f"big{n}" for n in range(10)]
     assert scene.play("race_on_approvals") == [names] * 8
     assert [name for name, _ in scene.effects()] == names
 
 
+@pytest.mark.slow
 def test_eight_processes_create_one_store_and_cannot_beat_its_budget(scene):
     results = scene.play("race_to_create_and_spend")
     assert Counter(status for each in results for status in each) == {"ok": 25, "denied": 55}
     assert len(scene.effects()) == 25
 
 
+@pytest.mark.slow
 def test_an_executor_works_on_both_sides_of_a_fork(scene):
     assert scene.play("fork_with_an_open_executor") == [["ok"] * 21] * 4 + [["ok"] * 2]
     assert len({call_id for _, call_id in scene.effects()}) == 1 + 4 * 21 + 2
@@ -83,6 +86,7 @@ def test_a_call_is_unknown_once_its_process_is_dead_and_not_before(scene, monkey
     assert len(scene.effects()) == 1
 
 
+@pytest.mark.slow
 def test_after_200_kills_every_effect_has_its_record_and_none_happened_twice(scene):
     reached = scene.play("kills")
     effects = scene.effects()

@@ -14,7 +14,7 @@ from sandbox import Status, tool
 from sandbox.audit import AuditLog
 from sandbox.errors import StoreError
 from sandbox.models import ToolCall
-from sandbox.store import database, keeper, open_store, schema
+from sandbox.store import database, open_store, schema, signer
 from sandbox.store import sqlite as sqlite_store
 from tests.gate.bank import tamper
 from tests.store.postgres import Server
@@ -119,7 +119,7 @@ def test_an_outcome_that_cannot_be_written_is_withheld_and_written_later(
     make_executor, location, monkeypatch
 ):
     monkeypatch.setattr(database, "PATIENCE", 0.2)
-    monkeypatch.setattr(keeper, "INTERVAL", 0.01)
+    monkeypatch.setattr(signer, "INTERVAL", 0.01)
 
     @tool
     def jam() -> str:
@@ -149,7 +149,7 @@ def test_a_start_whose_commit_went_unanswered_is_closed(bank, location, monkeypa
             raise OSError("connection lost")
         return rows
 
-    bank.executor.store._own_keeper().stop()
+    bank.executor.store.signer.stop()
     monkeypatch = pytest.MonkeyPatch()
     monkeypatch.setattr(connection, "run", lose_the_answer)
     result = run.call("pay", {"amount": 1})
@@ -160,7 +160,7 @@ def test_a_start_whose_commit_went_unanswered_is_closed(bank, location, monkeypa
 def test_only_effects_and_approvals_wait_for_the_disk(bank):
     run = bank.start()
     store = bank.executor.store
-    store._own_keeper().stop()
+    store.signer.stop()
     connection, levels = store.database._calls.connection, []
     real = connection.run
 
@@ -181,7 +181,7 @@ def test_only_effects_and_approvals_wait_for_the_disk(bank):
 
 
 def test_the_log_is_signed_and_the_wal_folded_in_the_background(bank, monkeypatch):
-    monkeypatch.setattr(keeper, "INTERVAL", 0.01)
+    monkeypatch.setattr(signer, "INTERVAL", 0.01)
     monkeypatch.setattr(sqlite_store, "WAL_SIZE", 200_000)
     run = bank.start()
     for _ in range(50):
@@ -207,6 +207,7 @@ def test_a_clock_set_back_keeps_the_order(bank, monkeypatch):
     assert [call.id for call in bank.log.oldest()] == [first.id, second.id]
 
 
+@pytest.mark.slow
 def test_calls_stop_while_postgresql_is_down_and_go_on_after_its_restart(bank):
     server = Server()
     try:

@@ -16,7 +16,7 @@ INTERVAL = 1.0  # seconds
 log = logging.getLogger("sandbox.store")
 
 
-class Keeper:
+class Signer:
     """Belongs to one process. Its thread runs only while there is work."""
 
     def __init__(self, database: Database, key: Key) -> None:
@@ -62,14 +62,14 @@ class Keeper:
 
     def _wake(self) -> None:
         if self._thread is None and not self._stopping.is_set():
-            thread = threading.Thread(target=self._keep, name="sandbox-store", daemon=True)
+            thread = threading.Thread(target=self._loop, name="sandbox-store", daemon=True)
             try:
                 thread.start()
                 self._thread = thread
             except RuntimeError as error:  # the commit stands; the next one tries again
                 log.warning("The log's signing has to wait: %s", error)
 
-    def _keep(self) -> None:
+    def _loop(self) -> None:
         while not self._stopping.wait(INTERVAL):
             with self._lock:
                 if self.written == self._signed and not self._owed:

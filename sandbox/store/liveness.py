@@ -18,25 +18,25 @@ def new_owner() -> int:
     return int.from_bytes(os.urandom(7))
 
 
-class Presence:
+class Liveness:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock = threading.Lock()
-        self._held: tuple[int, int] | None = None  # the owner's number, and its open file
+        self._locked: tuple[int, int] | None = None  # the owner's number, and its open file
 
     def enter(self) -> int:
         with self._lock:
-            if self._held is None:
+            if self._locked is None:
                 self._folder.mkdir(mode=0o700, exist_ok=True)
                 self._sweep()
                 owner = new_owner()
                 file = os.open(self._folder / str(owner), os.O_CREAT | os.O_RDWR, 0o600)
                 if sys.platform != "win32":
                     fcntl.flock(file, fcntl.LOCK_EX)
-                self._held = owner, file
-            return self._held[0]
+                self._locked = owner, file
+            return self._locked[0]
 
-    def holds(self, owner: int) -> bool:
+    def is_alive(self, owner: int) -> bool:
         path = self._folder / f"{owner:d}"
         try:
             if sys.platform != "win32":
@@ -50,20 +50,20 @@ class Presence:
         return False
 
     def leave(self) -> None:
-        held = self._held
+        locked = self._locked
         self.disown()
-        if held is not None:
-            self.holds(held[0])
+        if locked is not None:
+            self.is_alive(locked[0])
 
     def disown(self) -> None:
-        held, self._held = self._held, None
+        locked, self._locked = self._locked, None
         self._lock = threading.Lock()
-        if held is not None:
-            os.close(held[1])
+        if locked is not None:
+            os.close(locked[1])
 
     def _sweep(self) -> None:
         for path in self._folder.iterdir():
             # A new file may be a moment away from its lock.
             with suppress(OSError, ValueError):
                 if path.stat().st_mtime < time.time() - 60:
-                    self.holds(int(path.name))
+                    self.is_alive(int(path.name))
