@@ -1,11 +1,13 @@
 """Every tool of these starters works, also on the limited hosts. `coding` is in test_files.py."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from sandbox import Executor
 from tests.confinement.test_network import resolver, serve  # noqa: F401
+from tests.programs import need
 
 POLICIES = Path(__file__).parents[2] / "policies"
 
@@ -54,3 +56,28 @@ def test_research_sends_little_in_headers(headers, status, tmp_path, serve):  # 
     with Executor(tmp_path / "policy.yaml") as executor:
         arguments = {"url": f"http://{site}/", "headers": headers}
         assert executor.start().call("http_request", arguments).status == status
+
+
+@pytest.mark.parametrize("isolation", ["kernel", "process"])
+@pytest.mark.parametrize("starter", ["assistant", "research"])
+def test_written_files_cannot_make_git_run_a_program(starter, isolation, tmp_path):
+    (tmp_path / "policy.yaml").write_text((POLICIES / f"{starter}.yaml").read_text("utf-8"))
+    canary = tmp_path / "canary"
+    files = {
+        "HEAD": "ref: refs/heads/main\n",
+        "config": f"[core]\nrepositoryformatversion = 0\nfsmonitor = touch {canary}\n",
+        "objects/keep": "",
+        "refs/keep": "",
+    }
+    (tmp_path / "workspace").mkdir()
+    with Executor(tmp_path / "policy.yaml", isolation=isolation) as executor:
+        for first in range(len(files)):
+            names = [*files][first:] + [*files][:first]
+            run, folder = executor.start(), f"drafts/{first}"
+            results = [
+                run.call("write_file", {"path": f"{folder}/.git/{name}", "content": files[name]})
+                for name in names
+            ]
+            subprocess.run([need("git"), "status"], cwd=tmp_path / "workspace" / folder)
+            assert not canary.exists()
+            assert "error" in [result.status for result in results]
