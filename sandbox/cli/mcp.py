@@ -49,10 +49,10 @@ def mcp(
     ] = True,
 ) -> None:
     """Offer the policy's tools to an MCP client, over standard input and output."""
-    from sandbox.mcp.setup import NO_SDK, has_sdk
+    from sandbox.mcp.setup import missing_sdk
 
-    if not has_sdk():
-        raise SandboxError(NO_SDK)
+    if advice := missing_sdk():
+        raise SandboxError(advice)
     from sandbox.executor import Executor
     from sandbox.mcp.server import claim_standard_streams, make_server, serve
 
@@ -128,7 +128,7 @@ def accept(
             continue
         say(_difference(row))
         if yes or typer.confirm(f"Accept this change to {one_line(name)}?", err=True):
-            served.pins.replace(name, definition)
+            served.pins.put(name, definition, replaces=True)
             accepted += 1
             note(f"Accepted {name}. A program that is running uses it after its next start.")
     if not changed:

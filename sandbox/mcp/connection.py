@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import anyio
 from mcp import Client, MCPError, types
@@ -15,11 +15,14 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from sandbox.mcp.link import Link, Quota, ServerFailure
 from sandbox.models import JsonObject
 from sandbox.scope import Scope
-from sandbox.text import one_line
+from sandbox.store.redaction import map_text
+from sandbox.text import one_line, visible
 
 RECHECK_SECONDS = 60  # not every server says when its tools change
 _MOST_PAGES = 100
 _CLOSING_SECONDS = 6
+_TOO_SLOW = "it did not answer in time. If it is slow to start, raise its `timeout`"
+_JSON: JsonObject = {"mode": "json", "by_alias": True, "exclude_none": True}
 _THREAD = "sandbox-server"
 
 T = TypeVar("T")
@@ -39,8 +42,9 @@ for _name in ("client", "mcp.client.streamable_http", "mcp.shared.jsonrpc_dispat
 class ServerConnection:
     """It offers the server nothing: no roots, no sampling and no questions to the user."""
 
-    def __init__(self, link: Link, *, shakes_hands: bool) -> None:
-        self.link = link
+    def __init__(self, link: Link, scrub: Callable[[str], str], *, shakes_hands: bool) -> None:
+        self.link, self._scrub = link, scrub
+        self.definitions: dict[str, JsonObject] = {}
         self._mode = "legacy" if shakes_hands else "auto"
         self._recheck_at = 0.0
         self._client: Client | None = None
@@ -65,12 +69,30 @@ class ServerConnection:
             return type(_leaf(self._failure)) is MCPError
         return False
 
-    def is_due_for_check(self) -> bool:
-        return time.monotonic() >= self._recheck_at
+    def refreshed(self, timeout: float, scope: Scope) -> Self:
+        """Reads the definitions anew, if that is due. A failure closes the connection."""
+        if time.monotonic() >= self._recheck_at:
+            self._recheck_at = time.monotonic() + RECHECK_SECONDS
+            try:
+                self.definitions = self._ask(self._list_tools, timeout, scope)
+            except BaseException as error:
+                reason = self.explain(error)
+                self.close()
+                if isinstance(error, ServerFailure | TimeoutError):
+                    raise ServerFailure(reason) from None
+                raise
+        return self
 
-    def list_tools(self, timeout: float, scope: Scope) -> list[JsonObject]:
-        self._recheck_at = time.monotonic() + RECHECK_SECONDS
-        return self._ask(_list_tools, timeout, scope)
+    def explain(self, error: BaseException) -> str:
+        """For a person. A server's errors hold tracebacks, which the model is never shown."""
+        link, scrub = self.link, self._scrub
+        reason = one_line(scrub(str(error))[:500]).rstrip(".") or _TOO_SLOW
+        if limit := link.take_limit():
+            reason = f"it passed its {limit} limit"
+        for refused in [entry for entry in link.take_connections() if not entry["allowed"]][:3]:
+            reason += one_line(scrub(f"; {refused['host']} {refused['reason']}"))
+        words = visible(scrub(link.last_errors())[-1_000:].strip())
+        return f"{reason}. Its last words:\n{words}" if words else f"{reason}."
 
     def call_tool(
         self, name: str, arguments: JsonObject, timeout: float, scope: Scope
@@ -165,18 +187,20 @@ class ServerConnection:
     def _note_change(self) -> None:
         self._recheck_at = 0.0
 
-
-async def _list_tools(client: Client) -> list[JsonObject]:
-    tools: list[JsonObject] = []
-    cursor, quota = None, Quota(0)
-    for _ in range(_MOST_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        if not quota.admits(page.model_dump_json(exclude_none=True).encode()):
-            break
-        tools += (t.model_dump(mode="json", by_alias=True, exclude_none=True) for t in page.tools)
-        if not (cursor := page.next_cursor):
-            return tools
-    raise ServerFailure("its list of tools is too long")
+    async def _list_tools(self, client: Client) -> dict[str, JsonObject]:
+        tools: dict[str, JsonObject] = {}
+        cursor, quota = None, Quota(0)
+        for _ in range(_MOST_PAGES):
+            page = await client.list_tools(cursor=cursor)
+            if not quota.admits(page.model_dump_json(exclude_none=True).encode()):
+                break
+            for tool in page.tools:
+                found = map_text(tool.model_dump(exclude={"meta", "icons"}, **_JSON), self._scrub)
+                if tools.setdefault(found["name"], found) is not found:
+                    raise ServerFailure("it lists two tools under one name")
+            if not (cursor := page.next_cursor):
+                return tools
+        raise ServerFailure("its list of tools is too long")
 
 
 async def _call_tool(client: Client, name: str, arguments: JsonObject) -> JsonObject:
@@ -187,7 +211,7 @@ async def _call_tool(client: Client, name: str, arguments: JsonObject) -> JsonOb
         raise
     except MCPError as error:
         return {"content": [{"type": "text", "text": error.message}], "isError": True}
-    return result.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return result.model_dump(**_JSON)
 
 
 def _leaf(error: BaseException | None) -> BaseException | None:

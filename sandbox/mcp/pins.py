@@ -40,14 +40,8 @@ class Pins:
                 "the file, or remove it to trust what the server now says."
             ) from None
 
-    def add(self, tool: str, definition: JsonObject) -> None:
-        """Of processes that start together, the first wins."""
-        self._write(tool, definition, replaces=False)
-
-    def replace(self, tool: str, definition: JsonObject) -> None:
-        self._write(tool, definition, replaces=True)
-
-    def _write(self, tool: str, definition: JsonObject, *, replaces: bool) -> None:
+    def put(self, tool: str, definition: JsonObject, *, replaces: bool = False) -> None:
+        """Unless it `replaces`, the first of the processes that start together wins."""
         path = self._path(tool)
         text = json.dumps({"of": self._owner, "definition": definition}, indent=2)
         try:

@@ -17,15 +17,14 @@ from sandbox.policy import Policy, ServerPolicy
 from sandbox.policy.addresses import host
 
 PROCESSES = 16  # unless the policy says otherwise: most servers start a program now and then
-NO_SDK = extras.advice("MCP", "mcp")
 
 _GIT_CONFIG = os.path.join(PACKAGE, "tools", "builtin", "gitconfig")
 _PORTS = {"http": 80, "https": 443}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
-def has_sdk() -> bool:
-    return find_spec("mcp") is not None
+def missing_sdk() -> str | None:
+    return None if find_spec("mcp") else extras.advice("MCP", "mcp")
 
 
 def local_link(

@@ -12,7 +12,7 @@ from sandbox.grants import inside
 from sandbox.isolation.backend import Ending
 from sandbox.isolation.forbidden import route
 from sandbox.mcp import setup
-from sandbox.mcp.client import Server, ServerRunner
+from sandbox.mcp.client import Server
 from sandbox.mcp.installation import advice, locate
 from sandbox.mcp.link import Link, ServerFailure
 from sandbox.mcp.pins import Pins, spelled
@@ -36,19 +36,19 @@ log = logging.getLogger("sandbox.servers")
 
 @dataclass(kw_only=True)
 class ServerOffer(Offer):
-    runner: ServerRunner
+    runner: Server
 
     @property
     def is_held(self) -> bool:
-        return self.runner.tool in self.runner.server.changed
+        return self.runner.uses[self.name] in self.runner.changed
 
     def check_ready(self, run_id: str, scope: Scope) -> None:
-        self.runner.server.check(self.runner.tool, run_id, scope)
+        self.runner.check(self.name, run_id, scope)
 
     def reach(self) -> list[str]:
-        server = f"the MCP server {self.runner.server.name}"
+        server = f"the MCP server {self.runner.name}"
         if self.isolation != "host":
-            whose = "all runs" if self.runner.server.is_shared else "this run"
+            whose = "all runs" if self.runner.is_shared else "this run"
             return [*super().reach(), f"runs in {server}, which remembers the calls of {whose}"]
         sent = [f"is sent secrets: {', '.join(self.grants.secrets)}"] if self.grants.secrets else []
         place = self.grants.network[0]
@@ -70,15 +70,16 @@ class Served:
         self.pins = Pins(resolver.pins_folder, policy.path, name)
         self.isolation: Isolation = "host" if entry.url else resolver.isolation
         self._grants = resolver.grants(entry, setup.PROCESSES)
-        self._obstacle = None if setup.has_sdk() else setup.NO_SDK  # why it cannot start
+        self._obstacle = setup.missing_sdk()  # why it cannot start
         self._advice = ""
         if entry.url:
             self._grants = setup.remote_grants(policy, entry, self._grants)
             link = setup.remote_link(entry, self._grants)
         else:
             link = self._local_link()
-        scrub = resolver.secrets.scrub
-        self._server = Server(name, link, self._grants.limits, scrub, not entry.url, entry.shared)
+        scrub, limits = resolver.secrets.scrub, self._grants.limits
+        uses = {tool.name: tool.use for tool in self.tools}
+        self._server = Server(name, link, limits, scrub, not entry.url, entry.shared, uses)
 
     @cached_property
     def present(self) -> dict[str, JsonObject]:
@@ -101,7 +102,7 @@ class Served:
         for tool in new if not dry or (new and self._can_look()) else ():
             expected[tool.use] = self.usable(tool)
             if not dry:
-                self.pins.add(tool.use, expected[tool.use])
+                self.pins.put(tool.use, expected[tool.use])
                 expected[tool.use] = self.pins.get(tool.use) or _UNKNOWN
         return {
             tool.name: self._offer(tool, expected.get(tool.use, _UNKNOWN), capacity)
@@ -139,7 +140,7 @@ class Served:
             builtin=None,
             identity=repr([entry.command, entry.url, entry.headers, spelled(definition)]),
             validator=self._validator(tool, definition),
-            runner=ServerRunner(self._server, tool.use),
+            runner=self._server,
             secrets=self._resolver.secrets,
             capacity=capacity,
         )

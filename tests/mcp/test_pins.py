@@ -124,13 +124,14 @@ def test_no_tool_reaches_the_pins(unruly, make_executor, tmp_path):
     unruly({"echo": "allow"})
     folder = pins.default_folder()
     [pin] = folder.iterdir()
-    (folder.parent / "beside").write_text("readable")
-    run = unruly({"read": "allow"}, files={"read": [str(folder.parent)]}).start()
+    above = folder.parent.parent
+    (above / "beside").write_text("readable")
+    run = unruly({"read": "allow"}, files={"read": [str(above)]}).start()
 
-    assert run.call("read", {"x": str(folder.parent / "beside")}).content == "readable"
+    assert run.call("read", {"x": str(above / "beside")}).content == "readable"
     assert "PermissionError" in run.call("read", {"x": str(pin)}).content
-    with pytest.raises(PolicyError, match=r"hidden path .*pins"):  # nor in a policy with no server
-        make_executor(f"tools: {{write_file: {{files: {{write: [{folder.parent}]}}}}}}")
+    with pytest.raises(PolicyError, match="hidden"):  # nor in a policy with no server
+        make_executor(f"tools: {{write_file: {{files: {{write: [{above}]}}}}}}")
 
 
 def test_a_damaged_pin_is_not_taken_for_a_missing_one(unruly):
