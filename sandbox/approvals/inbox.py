@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from sandbox.approvals.allowances import covers, from_record, overlap
-from sandbox.approvals.binding import Stored, binding, unpack
+from sandbox.approvals.binding import StoredRequest, binding, unpack
 from sandbox.approvals.values import Allowance, Answer, ApprovalRequest
 from sandbox.errors import ApprovalError, InvalidArguments
 from sandbox.models import Json, JsonObject, Status
-from sandbox.store import Store, allowances, calls, runs
-from sandbox.store.records import APPROVED, Record, now, to_json
+from sandbox.store import Change, Entry, Store, allowances, calls, requests, runs
+from sandbox.store.records import APPROVED, Record, to_json
 from sandbox.store.redaction import Redaction
 from sandbox.store.tokens import Tokens
 from sandbox.text import one_line
@@ -32,7 +31,7 @@ class Approvals:
         scrub: Callable[[str], str] = str,
     ) -> None:
         self._store = store
-        self._sql = store.database.read
+        self._sql = store.read
         self._context = dict(context or {})
         self._scrub = scrub
         self._tokens = Tokens(store)
@@ -50,31 +49,26 @@ class Approvals:
         if answer.action == "later":
             return request
         status, edited, body = self._read(answer, request)
-        body["binding"] = binding(row.private, edited)
-        covering = self.covering(row.run_id, request.tool, request.definition, request.why)
+        row = replace(row, status=status, edited=edited)
+        body["binding"] = binding(row)
+        entries = [Entry("answer", row.run_id, body, row.call_id, request.tool, status)]
+        if answer.for_run and not self.covering(
+            row.run_id, request.tool, request.definition, request.why
+        ):
+            allowance = {
+                "id": request.id.replace("call_", "allow_"),
+                "definition": request.definition,
+                "why": request.why,
+                **self._identity(answer),
+            }
+            entries.append(Entry("allowance", row.run_id, allowance, tool=request.tool))
         try:
-            with self._store.write(durable=True) as writer:
-                calls.expect(writer.sql, row.call_id, row.seq)
-                if row.expires <= now():
-                    raise ApprovalError(f"The request {request.id} has expired.")
-                record = writer.append(
-                    "answer", row.run_id, body, row.call_id, request.tool, status
-                )
-                calls.answer_request(writer.sql, record, edited)
-                if answer.for_run and covering is None:
-                    allowance = {
-                        "id": request.id.replace("call_", "allow_"),
-                        "definition": request.definition,
-                        "why": request.why,
-                        **self._identity(answer),
-                    }
-                    writer.append("allowance", row.run_id, allowance, tool=request.tool)
+            record = requests.update(self._store, row, *entries)
         except calls.Overtaken:
+            calls.settle(self._store)
             raise self._closed(call_id) from None
         log.info("%s %s: %s by %s", request.id, request.tool, status, one_line(body["approver"]))
-        return unpack(
-            self._store, replace(row, seq=record.seq, status=status, edited=edited)
-        ).request
+        return unpack(self._store, replace(row, seq=record.seq)).request
 
     def approve(
         self, call_id: str, *, by: str | None = None, for_run: bool = False
@@ -90,15 +84,16 @@ class Approvals:
         return self.answer(call_id, Answer.edit(arguments, by=by))
 
     def allowances(self, run_id: str | None = None) -> list[Allowance]:
-        return [from_record(record) for record in self._in_force(run_id and one_line(run_id))]
+        return list(map(Allowance.from_record, self._in_force(run_id and one_line(run_id))))
 
     def covering(
         self, run_id: str, tool: str, definition: str, why: Iterable[str]
-    ) -> Allowance | None:
+    ) -> Record | None:
         """The allowance, if any, that stands in for the approval of such a call."""
         for record in self._in_force(run_id):
-            if covers(record, tool, definition, why) and self._store.is_intact(record):
-                return from_record(record)
+            same_tool = (record.tool, record.body["definition"]) == (tool, definition)
+            if same_tool and set(why) <= set(record.body["why"]) and self._store.is_intact(record):
+                return record
         return None
 
     def has_lapsed(self, answer: Record) -> bool:
@@ -110,11 +105,14 @@ class Approvals:
         """Also ends the run's other allowances for the same calls, so that those ask again."""
         for record in self._in_force(None):
             if record.body["id"] == allowance_id:
-                with self._store.write(durable=True) as writer:
-                    for other in allowances.unrevoked(writer.sql, record.run_id).values():
-                        if overlap(record, other):
-                            allowances.revoke(writer, other, self._name(by))
-                return from_record(record)
+                entries = [
+                    allowances.revocation(other, self._name(by))
+                    for other in allowances.unrevoked(self._sql, record.run_id).values()
+                    if other.tool == record.tool
+                    and set(other.body["why"]) & set(record.body["why"])
+                ]
+                self._store.commit(Change(entries, durable=True))
+                return Allowance.from_record(record)
         raise ApprovalError(f"No allowance {allowance_id[:80]!r} is in force.")
 
     def _in_force(self, run_id: str | None) -> Iterable[Record]:
@@ -122,29 +120,22 @@ class Approvals:
         return (each for each in records if self._sees(each.run_id) and not self.has_lapsed(each))
 
     def count(self) -> int:
-        """How many requests wait for an answer."""
-        condition, values = self._waiting(None)
-        return int(self._sql(f"SELECT count(*) FROM requests WHERE {condition}", values)[0][0])  # nosec B608
+        return len(self.ids())
+
+    def ids(self, run_id: str | None = None, *, limit: int | None = None) -> list[str]:
+        """The requests that wait for an answer, oldest first."""
+        return requests.unanswered(self._sql, self._context, run_id and one_line(run_id), limit)
 
     def list(self, run_id: str | None = None, *, limit: int | None = None) -> list[ApprovalRequest]:
-        """The requests that wait for an answer, oldest first."""
         calls.settle(self._store)
-        condition, values = self._waiting(run_id)
         found = []
-        for row in calls.requests(self._sql, condition, *values, limit=limit):
+        for call_id in self.ids(run_id, limit=limit):
             try:
-                if self._sees(row.run_id):
+                if (row := requests.find(self._sql, call_id)) and self._sees(row.run_id):
                     found.append(unpack(self._store, row).request)
             except ApprovalError as error:
                 log.error("%s", error)
         return found
-
-    def _waiting(self, run_id: str | None) -> tuple[str, tuple[object, ...]]:
-        within, pairs = runs.within(self._sql, "requests", self._context)
-        condition, values = f"status = 'pending' AND expires > ? AND {within}", (now(), *pairs)
-        if run_id is None:
-            return condition, values
-        return f"{condition} AND run_id = ?", (*values, one_line(run_id))
 
     def _read(self, answer: Answer, request: ApprovalRequest) -> tuple[str, str | None, JsonObject]:
         """The call's new status, its new arguments if any, and the answer's record."""
@@ -177,11 +168,10 @@ class Approvals:
             return getpass.getuser()
         return "unnamed user"
 
-    def _find(self, call_id: str) -> Stored:
+    def _find(self, call_id: str) -> StoredRequest:
         calls.settle(self._store)
-        for row in calls.requests(self._sql, "call_id = ?", one_line(call_id)):
-            if self._sees(row.run_id):
-                return unpack(self._store, row)
+        if (row := requests.find(self._sql, one_line(call_id))) and self._sees(row.run_id):
+            return unpack(self._store, row)
         raise self._closed(call_id)
 
     def _closed(self, call_id: str) -> ApprovalError:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal, Self
 
 from sandbox.models import Json, JsonObject
+from sandbox.store.records import Record
 from sandbox.store.tokens import Token
 
 
@@ -75,6 +76,13 @@ class Allowance:
     scope: str
     by: str
     created: datetime
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        body, tool = record.body, record.tool
+        why, by = tuple(body["why"]), body["approver"]
+        scope = describe_scope(tool, why)
+        return cls(body["id"], record.run_id, tool, body["definition"], why, scope, by, record.when)
 
     def as_json(self) -> JsonObject:
         return _as_json(asdict(self))

@@ -5,10 +5,17 @@ import hmac
 import logging
 import threading
 import time
-from queue import Empty, Full, Queue
+from collections.abc import Mapping
+from contextlib import suppress
+from queue import Full, Queue
+from typing import TYPE_CHECKING
 
 from sandbox.approvals.values import ApprovalRequest
+from sandbox.forks import PerProcess
 from sandbox.store.records import to_json
+
+if TYPE_CHECKING:
+    from sandbox.policy import Policy
 
 PAUSES = (0.0, 1.0, 5.0)  # seconds before each try
 TIMEOUT = 5.0
@@ -17,63 +24,58 @@ MAX_QUEUED = 1_000
 log = logging.getLogger("sandbox.approvals")
 
 
+def webhook_of(policy: "Policy", variables: Mapping[str, str]) -> "PerProcess[Webhook] | None":
+    if (hook := policy.webhook) is None:
+        return None
+    try:
+        if not (secret := variables.get(hook.secret)):
+            raise ValueError("it is not set")
+        encoded = secret.removeprefix("whsec_")
+        key = secret.encode() if encoded == secret else base64.b64decode(encoded + "==")
+    except ValueError as error:
+        problem = f"The webhook's secret {hook.secret} cannot be used: {error}."
+        where = ("approvals", "webhook", "secret")
+        raise policy.error(where, f"{problem} Set it, or put it in .env.") from None
+    return PerProcess(lambda: Webhook(hook.url, key))
+
+
 class Webhook:
     """Sends from a thread of its own. A failure is logged, and the request waits all the same."""
 
-    def __init__(self, url: str, secret: str) -> None:
+    def __init__(self, url: str, key: bytes) -> None:
         self._url = url
-        encoded = secret.removeprefix("whsec_")
-        self._key = secret.encode() if encoded == secret else base64.b64decode(encoded + "==")
-        self._queue: Queue[ApprovalRequest] = Queue(MAX_QUEUED)
-        self._lock = threading.Lock()
+        self._key = key
+        self._queue: Queue[ApprovalRequest | None] = Queue(MAX_QUEUED)
         self._closing = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._thread = threading.Thread(target=self._drain, name="webhook", daemon=True)
+        self._thread.start()
 
     def announce(self, request: ApprovalRequest) -> None:
-        with self._lock:
-            try:
-                self._queue.put_nowait(request)
-            except Full:
-                log.error("%s is not announced: the webhook is %d behind.", request.id, MAX_QUEUED)
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._drain, name="webhook", daemon=True)
-                self._thread.start()
+        try:
+            self._queue.put_nowait(request)
+        except Full:
+            log.error("%s is not announced: the webhook is %d behind.", request.id, MAX_QUEUED)
 
     def close(self) -> None:
         """Gives what is queued one more try, for a short while."""
         self._closing.set()
-        if (thread := self._thread) is not None:
-            thread.join(TIMEOUT)
+        with suppress(Full):
+            self._queue.put(None, timeout=TIMEOUT)
+        self._thread.join(TIMEOUT)
 
     def _drain(self) -> None:
-        while True:
-            with self._lock:
-                try:
-                    request = self._queue.get_nowait()
-                except Empty:
-                    self._thread = None
-                    return
-            self._deliver(request)
+        while request := self._queue.get():
+            # No arguments: they may be sensitive, and a hook often ends in a chat room.
+            fields = request.as_json()
+            data = {name: fields[name] for name in ("id", "run_id", "tool", "context", "expires")}
+            event = {"type": "approval.requested", "timestamp": fields["created"], "data": data}
+            for pause in PAUSES:
+                is_last = self._closing.wait(pause)
+                if self._post(request.id, to_json(event)) or is_last:
+                    break
 
-    def _deliver(self, request: ApprovalRequest) -> None:
-        from http.client import HTTPException
-
-        # No arguments: they may be sensitive, and a hook often ends in a chat room.
-        fields = request.as_json()
-        data = {name: fields[name] for name in ("id", "run_id", "tool", "context", "expires")}
-        body = to_json({"type": "approval.requested", "timestamp": fields["created"], "data": data})
-        for pause in PAUSES:
-            last = self._closing.wait(pause)
-            try:
-                self._post(request.id, body)
-                return
-            except (OSError, HTTPException, ValueError) as error:
-                log.warning("The webhook did not take %s: %s", request.id, error)
-            if last:
-                return
-
-    def _post(self, message_id: str, body: str) -> None:
-        from urllib import request as http
+    def _post(self, message_id: str, body: str) -> bool:
+        import httpx2
 
         sent = str(int(time.time()))
         mac = hmac.digest(self._key, f"{message_id}.{sent}.{body}".encode(), "sha256")
@@ -83,15 +85,13 @@ class Webhook:
             "webhook-timestamp": sent,
             "webhook-signature": f"v1,{base64.b64encode(mac).decode()}",
         }
-        # Only these handlers: no redirect is followed, and no other scheme is opened.
-        opener = http.OpenerDirector()
-        for handler in (
-            http.ProxyHandler,
-            http.HTTPHandler,
-            http.HTTPSHandler,
-            http.UnknownHandler,
-        ):
-            opener.add_handler(handler())
-        with opener.open(http.Request(self._url, body.encode(), headers), timeout=TIMEOUT) as reply:
-            if not 200 <= reply.status < 300:
-                raise OSError(f"it answered with status {reply.status}")
+        try:  # Streamed, so that the answer's body is never read. No redirect is followed.
+            with httpx2.stream(
+                "POST", self._url, content=body, headers=headers, timeout=TIMEOUT
+            ) as reply:
+                problem = None if reply.is_success else f"status {reply.status_code}"
+        except Exception as error:  # the thread must live on for the next request
+            problem = f"{type(error).__name__}: {error}"
+        if problem:
+            log.warning("The webhook did not take %s: %s", message_id, problem)
+        return problem is None

@@ -1,1 +1,1 @@
-"""The parts of the gate that `sandbox.executor` puts in order."""
+"""The one path from what a model asks for to anything that happens. Start at `pipeline`."""

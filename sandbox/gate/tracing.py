@@ -1,73 +1,53 @@
 """A span for each call, under OpenTelemetry's GenAI conventions, if the application uses it."""
 
 import os
-import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from sandbox.gate.attempt import Attempt
-from sandbox.gate.recorder import Recorder
+from sandbox.gate.pipeline import Pipeline
+from sandbox.gate.states import Received, Waiting
 from sandbox.models import Result, Status
 from sandbox.store.records import to_json
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
-class Span:
-    def current(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def end(self, result: Result | None) -> None:
-        """None: the call was interrupted."""
-
-
-class _Traced(Span):
-    def __init__(self, trace: Any, span: Any) -> None:
-        self._trace = trace
-        self._span = span
-
-    def current(self) -> AbstractContextManager[object]:
-        # No exception is recorded: its message may hold arguments.
-        current: AbstractContextManager[object] = self._trace.use_span(
-            self._span, record_exception=False, set_status_on_exception=False
-        )
-        return current
-
-    def end(self, result: Result | None) -> None:
-        status = "interrupted" if result is None else result.status.value
-        self._span.set_attribute("sandbox.status", status)
-        if result is not None:
-            self._span.set_attribute("sandbox.call.id", result.id)
-            self._span.set_attribute("gen_ai.tool.name", result.tool)  # `proceed` learns it late
-            self._span.update_name(f"execute_tool {result.tool}")
-        if status not in (Status.OK, Status.PENDING):
-            self._span.set_attribute("error.type", status)
-            self._span.set_status(self._trace.StatusCode.ERROR)
-        self._span.end()
-
-
-_UNTRACED = Span()
-
-
-def start(attempt: Attempt, recorder: Recorder) -> Span:
-    trace = sys.modules.get("opentelemetry.trace")
-    if trace is None or not hasattr(trace, "use_span"):  # absent, or still being imported
-        return _UNTRACED
-    tool = recorder.tool_name(attempt)
+def traced(trace: Any, pipeline: Pipeline, state: Received | Waiting) -> Iterator[Result | None]:
+    """`pipeline.take(state)`, within a span."""
+    recorder = pipeline.recorder
+    tool = recorder.tool_name(state) if isinstance(state, Received) else ""
+    provider_id = state.sent.provider_id if isinstance(state, Received) else None
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": tool,
         "gen_ai.tool.type": "function",
-        "gen_ai.tool.call.id": recorder.scrub(attempt.sent.provider_id or attempt.id)[:200],
-        "gen_ai.conversation.id": attempt.run.id,
+        "gen_ai.tool.call.id": recorder.scrub(provider_id or state.id)[:200],
+        "gen_ai.conversation.id": state.run.id,
     }
     span = _tracer(trace).start_span(f"execute_tool {tool}", attributes=attributes)
-    if not span.is_recording():
-        return _UNTRACED
-    if os.environ.get(_CAPTURE, "").lower() in ("true", "span_only", "span_and_event"):
-        span.set_attribute("gen_ai.tool.call.arguments", to_json(recorder.as_logged(attempt)))
-    return _Traced(trace, span)
+    captures = os.environ.get(_CAPTURE, "").lower() in ("true", "span_only", "span_and_event")
+    if captures and isinstance(state, Received) and span.is_recording():
+        span.set_attribute("gen_ai.tool.call.arguments", to_json(recorder.as_logged(state)))
+    steps, result = pipeline.take(state), None
+    try:
+        if (result := next(steps)) is None:
+            yield None
+            # No exception is recorded: its message may hold arguments.
+            with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+                result = next(steps)
+    finally:
+        status = "interrupted" if result is None else result.status.value
+        span.set_attribute("sandbox.status", status)
+        if result is not None:
+            span.set_attribute("sandbox.call.id", result.id)
+            span.set_attribute("gen_ai.tool.name", result.tool)  # `proceed` learns it late
+            span.update_name(f"execute_tool {result.tool}")
+        if status not in (Status.OK, Status.PENDING):
+            span.set_attribute("error.type", status)
+            span.set_status(trace.StatusCode.ERROR)
+        span.end()
+    yield result
 
 
 @cache

@@ -1,9 +1,10 @@
 """Allowances, which stand in for approvals within a run. The log is their only storage."""
 
+from sandbox.store import Check, Entry
+from sandbox.store.calls import Overtaken
 from sandbox.store.database import Sql
 from sandbox.store.records import Record, select
 from sandbox.store.schema import IS_ALLOWANCE
-from sandbox.store.store import Writer
 
 
 def unrevoked(sql: Sql, run_id: str | None) -> dict[str, Record]:
@@ -17,11 +18,14 @@ def unrevoked(sql: Sql, run_id: str | None) -> dict[str, Record]:
     return {record.body["id"]: record for record in records if record.body["id"] not in revoked}
 
 
-def revoke(writer: Writer, allowance: Record, by: str) -> None:
+def revocation(allowance: Record, by: str) -> Entry:
     body = {"id": allowance.body["id"], "approver": by}
-    writer.append("revocation", allowance.run_id, body, tool=allowance.tool)
+    return Entry("revocation", allowance.run_id, body, tool=allowance.tool)
 
 
-def revoke_all(writer: Writer, by: str) -> None:
-    for allowance in unrevoked(writer.sql, None).values():
-        revoke(writer, allowance, by)
+def still_in_force(allowance: Record) -> Check:
+    revoked = (
+        f"SELECT 1 FROM records WHERE {IS_ALLOWANCE} AND run_id = ? AND seq > ? AND body LIKE ?"  # nosec B608
+    )
+    values = (allowance.run_id, allowance.seq, f'%"{allowance.body["id"]}"%')
+    return Check(revoked, values, Overtaken())

@@ -7,7 +7,7 @@ import pytest
 
 from sandbox import Status, tool
 from sandbox.audit import AuditLog
-from sandbox.gate import threads
+from sandbox.gate import gate
 
 
 def test_an_async_approver_runs_on_the_callers_loop_which_stays_free(bank):
@@ -106,7 +106,7 @@ def test_cancelling_during_approval_leaves_the_request_waiting(bank):
 
 
 def test_past_the_bound_calls_are_turned_away_and_logged_and_may_be_repeated(bank, monkeypatch):
-    monkeypatch.setattr(threads, "MAX_BATCHES", 3)
+    monkeypatch.setattr(gate, "MAX_BATCHES", 3)
     run = bank.start()
 
     async def main():

@@ -1,0 +1,108 @@
+"""Requests for approval. Each has a row until its call has started or ended."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sandbox.models import Charge, Json, Status
+from sandbox.store import Change, Check, Entry, Statement, Store, calls, runs
+from sandbox.store.calls import LATEST, Overtaken
+from sandbox.store.database import Sql
+from sandbox.store.records import Record, now, select
+
+_SAME = "run_id = ? AND fingerprint = ? AND expires > ?"
+
+
+@dataclass(frozen=True, slots=True)
+class RequestRow:
+    call_id: str
+    run_id: str
+    seq: int  # of the call's latest record
+    status: str  # pending, approved, or rejected and not yet collected by its run
+    expires: int
+    fingerprint: str  # the same for the same call of the same tool
+    private: str  # JSON that the log holds only a digest of: nothing in it is redacted
+    edited: str | None = None
+
+
+def find(sql: Sql, call_id: str) -> RequestRow | None:
+    return next(iter(_rows(sql, "call_id = ?", (call_id,))), None)
+
+
+def for_same_call(sql: Sql, run_id: str, fingerprint: str) -> RequestRow | None:
+    return next(iter(_rows(sql, _SAME, (run_id, fingerprint, now()))), None)
+
+
+def of_run(sql: Sql, run_id: str) -> list[Record]:
+    """The latest record of each call that has a request."""
+    return select(sql, "seq IN (SELECT seq FROM requests WHERE run_id = ?) ORDER BY seq", run_id)
+
+
+def unanswered(
+    sql: Sql, context: Mapping[str, Json], run_id: str | None = None, limit: int | None = None
+) -> list[str]:
+    """Their ids, oldest first."""
+    within, pairs = runs.within(sql, "requests", context)
+    condition, values = f"status = 'pending' AND expires > ? AND {within}", (now(), *pairs)
+    if run_id is not None:
+        condition, values = f"{condition} AND run_id = ?", (*values, run_id)
+    statement = f"SELECT call_id FROM requests WHERE {condition} ORDER BY seq LIMIT ?"  # nosec B608
+    return [call_id for (call_id,) in sql(statement, (*values, limit or 2**62))]
+
+
+def add(
+    store: Store, entry: Entry, after: int | None, charges: Sequence[Charge], row: RequestRow
+) -> None:
+    """Raises Overtaken if the same call has a request, and OverBudget if asking is in vain."""
+    same = (row.run_id, row.fingerprint, now())
+    check = Check(f"SELECT 1 FROM requests WHERE {_SAME}", same, Overtaken())  # nosec B608
+    insert = Statement(
+        f"INSERT INTO requests VALUES (?, ?, {LATEST}, 'pending', ?, ?, ?, NULL)",  # nosec B608
+        (row.call_id, row.run_id, row.call_id, row.expires, row.fingerprint, row.private),
+    )
+    calls.move(
+        store,
+        entry,
+        after=after,
+        charges=charges,
+        checks=[check],
+        statements=[insert],
+        durable=True,
+    )
+
+
+def update(store: Store, row: RequestRow, entry: Entry, *more: Entry) -> Record:
+    """Move a request on. `row` has the `seq` that was read, and the content to be stored."""
+    statement = Statement(
+        f"UPDATE requests SET seq = {LATEST}, status = ?, edited = ? WHERE call_id = ?",  # nosec B608
+        (row.call_id, str(entry.status), row.edited, row.call_id),
+    )
+    checks = [unexpired(row)]
+    return calls.move(
+        store, entry, *more, after=row.seq, checks=checks, statements=[statement], durable=True
+    )
+
+
+def unexpired(row: RequestRow) -> Check:
+    expired = "SELECT 1 FROM requests WHERE call_id = ? AND expires <= ?"
+    return Check(expired, (row.call_id, now()), Overtaken())
+
+
+def deletion(call_id: str) -> Statement:
+    return Statement("DELETE FROM requests WHERE call_id = ?", (call_id,))
+
+
+def collect(store: Store, rejection: Record) -> None:
+    """A rejection has reached its run, so the same call may be asked about afresh."""
+    store.commit(Change([], statements=[deletion(rejection.call_id)]))
+
+
+def end(store: Store, last: Record, content: str) -> None:
+    """End a request that nobody has rejected, and that may no longer be used."""
+    body = {"content": content}
+    entry = Entry("outcome", last.run_id, body, last.call_id, last.tool, Status.REJECTED)
+    calls.move(store, entry, after=last.seq, statements=[deletion(last.call_id)], durable=True)
+
+
+def _rows(sql: Sql, condition: str, values: Sequence[object]) -> list[RequestRow]:
+    rows = sql(f"SELECT * FROM requests WHERE {condition} ORDER BY seq", values)  # nosec B608
+    return [RequestRow(*row) for row in rows]
