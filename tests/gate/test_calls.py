@@ -174,7 +174,7 @@ def test_the_thousandth_call_takes_the_database_as_many_steps_as_the_tenth(bank)
     run.add_untrusted("A web page.")
     bank.approvals.reject(waiting.id)
     bank.approvals.approve(run.call("pay", {"amount": 2, "to": "abroad"}).id, for_run=True)
-    bank.executor.store._own_keeper().stop()
+    bank.executor.store.signer.stop()
     steps, counts = [], []
     native = bank.executor.store.database._calls.connection._native
     native.set_progress_handler(lambda: steps.append(1), 1)
