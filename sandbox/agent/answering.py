@@ -4,15 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from sandbox.agent.waiting import Waiting
-from sandbox.gate.attempt import keyed_id
 from sandbox.models import JsonObject, Result, Status, ToolCall
 from sandbox.run import Run
-from sandbox.store import Store
-from sandbox.store.calls import drop_request, standing, withdraw
-from sandbox.store.records import ENDED, HELD, RUNNING
-
-_DROPPED = "This call did not run: the user interrupted."
-_UNSURE = "The user interrupted. This call may or may not have taken effect."
 
 
 async def answer(
@@ -26,26 +19,9 @@ async def answer(
     return await waiting.call(partial(_with_the_rest, run, calls, step, iter(results)))
 
 
-def drop(
-    store: Store, run: Run, calls: list[ToolCall], step: JsonObject
-) -> list[tuple[ToolCall, Result]]:
+def drop(run: Run, calls: list[ToolCall], step: JsonObject) -> list[tuple[ToolCall, Result]]:
     """Say how each call stands, and start none."""
-    ids = (keyed_id(run.id, step["key"], position) for position in range(len(calls)))
-    return _with_the_rest(run, calls, step, (_give_up(store, call_id) for call_id in ids))
-
-
-def _give_up(store: Store, call_id: str) -> Result:
-    """An approval goes too, or the model could still use it by asking again."""
-    with store.write(durable=True) as writer:
-        last = standing(writer.sql, call_id)
-        if last is not None and last.status in ENDED:
-            drop_request(writer.sql, last.call_id)  # a rejection, which has now reached its run
-            return last.result()
-        if last is not None and last.status == RUNNING:
-            return Result(last.call_id, Status.UNKNOWN, content=_UNSURE)
-        if last is not None and last.status != HELD:
-            withdraw(writer, last, {"content": _DROPPED})
-    return Result(call_id, Status.REJECTED, content=_DROPPED)
+    return _with_the_rest(run, calls, step, map(partial(run.drop, step["key"]), range(len(calls))))
 
 
 def _with_the_rest(

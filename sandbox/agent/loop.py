@@ -104,8 +104,7 @@ class Agent:
         """Give up the calls at which the run stopped, so that it can take a new prompt."""
         history = self._open(run, None, None)
         if calls := history.open_calls:
-            store = self._executor.store
-            history.add_answers(answering.drop(store, history.run, calls, history.last))
+            history.add_answers(answering.drop(history.run, calls, history.last))
 
     def _open(self, run: Run | str, prompt: str | None, context: Context) -> History:
         history = History(self._executor.resume(run, context) if isinstance(run, str) else run)

@@ -1,13 +1,12 @@
 """The two ways to wait. The loop is one coroutine, and runs with either."""
 
 import asyncio
-import functools
-import os
 import threading
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, cast
 
+from sandbox.forks import PerProcess
 from sandbox.models import Result, ToolCall
 from sandbox.run import Run
 
@@ -28,7 +27,7 @@ class Blocking:
 
     async def finish(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run a step of an async client."""
-        future = asyncio.run_coroutine_threadsafe(coroutine, _lasting_loop(os.getpid()))
+        future = asyncio.run_coroutine_threadsafe(coroutine, _lasting_loop.get())
         try:
             return future.result()
         finally:
@@ -61,9 +60,9 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking run tried to suspend")
 
 
-@functools.cache
-def _lasting_loop(_pid: int) -> asyncio.AbstractEventLoop:
-    """An async client's connections belong to one loop. A forked child needs its own."""
+@PerProcess
+def _lasting_loop() -> asyncio.AbstractEventLoop:
+    """An async client's connections belong to one loop."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="sandbox-agent", daemon=True).start()
     return loop

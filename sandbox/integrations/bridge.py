@@ -3,16 +3,13 @@
 import asyncio
 import threading
 from collections.abc import Hashable, Iterable, Mapping
-from concurrent.futures import wait
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from sandbox.executor import Executor
-from sandbox.integrations.ordering import Batch, Turn
-from sandbox.models import JsonObject, Result, Status, ToolCall
+from sandbox.gate.ordering import Order, Turn
+from sandbox.models import JsonObject, Result, ToolCall
 from sandbox.run import Run
-from sandbox.store import runs
 from sandbox.tools.wire import read_tool_calls
 
 ATTACHMENT = "The model was shown a file or an image."
@@ -41,34 +38,38 @@ class Bridge:
         self.run = run
         self.tools: list[JsonObject] = [schema["function"] for schema in executor.schemas()]
         self.names = {tool["name"] for tool in self.tools}
-        self.has_effects = executor.registry.judge.has_effects
-        self._keeps_order = executor.registry.judge.keeps_order
-        self._scrub = executor.registry.secrets.scrub
+        self.keeps_order = executor.keeps_order
         self._lock = threading.Lock()
-        self._batch_lock = threading.Lock()
-        self._batch = lru_cache(64)(lambda reply: Batch())
-        self._known = {
-            (event.kind == "user", hash(event.text))
-            for event in runs.events(executor.store.database.read, run.id)
-        }
+        self._order_lock = threading.Lock()
+        self._order = lru_cache(64)(lambda reply: Order())
+        self._known = {(event.kind == "user", hash(event.text)) for event in run.events()}
 
     def call(self, request: Request, texts: Iterable[tuple[bool, str]]) -> Result:
-        with self._turn(request) as turn:
+        turn, result = self._turn(request), None
+        try:
             self._hear(texts)
-            for future, timeout in turn.waits():
-                wait([future], timeout)
+            turn.wait()
             if turn.held:
-                return self._ended(turn, self.run.hold(request.call))
-            return self._ended(turn, *self.run.results([request.call], key=request.key))
+                result = self.run.hold(request.call)
+            else:
+                [result] = self.run.results([request.call], key=request.key)
+            return result
+        finally:
+            self._end(turn, result)
 
     async def acall(self, request: Request, texts: Iterable[tuple[bool, str]]) -> Result:
-        with self._turn(request) as turn:
+        turn, result = self._turn(request), None
+        try:
             await asyncio.to_thread(self._hear, texts)
             for future, timeout in turn.waits():
                 await asyncio.wait([asyncio.wrap_future(future)], timeout=timeout)
             if turn.held:
-                return self._ended(turn, await asyncio.to_thread(self.run.hold, request.call))
-            return self._ended(turn, *await self.run.aresults([request.call], key=request.key))
+                result = await asyncio.to_thread(self.run.hold, request.call)
+            else:
+                [result] = await self.run.aresults([request.call], key=request.key)
+            return result
+        finally:
+            self._end(turn, result)
 
     def _hear(self, texts: Iterable[tuple[bool, str]]) -> None:
         """Tell the run what the model has read. Each text is flagged true if the user wrote it.
@@ -77,17 +78,17 @@ class Bridge:
         """
         with self._lock:
             for by_user, text in texts:
-                if text and (mark := (by_user, hash(self._scrub(text)))) not in self._known:
+                if text and (mark := (by_user, hash(self.run.scrub(text)))) not in self._known:
                     (self.run.add_user_message if by_user else self.run.add_untrusted)(text)
                     self._known.add(mark)
 
-    def _turn(self, request: Request) -> AbstractContextManager[Turn]:
-        with self._batch_lock:
-            batch = self._batch(request.reply)
-        earlier = {place: self._keeps_order(name) for place, name in request.earlier.items()}
-        return batch.turn(self._keeps_order(request.name), request.position, earlier)
+    def _turn(self, request: Request) -> Turn:
+        with self._order_lock:
+            order = self._order(request.reply)
+        earlier = {place: self.keeps_order(name) for place, name in request.earlier.items()}
+        return order.turn(self.keeps_order(request.name), request.position, earlier)
 
-    def _ended(self, turn: Turn, result: Result) -> Result:
-        turn.pending = result.status == Status.PENDING
-        self._known.add((False, hash(result.content)))
-        return result
+    def _end(self, turn: Turn, result: Result | None) -> None:
+        if result is not None:
+            self._known.add((False, hash(result.content)))
+        turn.end(result)

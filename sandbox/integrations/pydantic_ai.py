@@ -60,7 +60,7 @@ class _GatedToolset(AbstractToolset[Any]):
                     description=tool["description"],
                     parameters_json_schema=tool["parameters"],
                     strict=False,
-                    sequential=self._bridge.has_effects(tool["name"]),
+                    sequential=self._bridge.keeps_order(tool["name"]),
                 ),
                 max_retries=ctx.max_retries,
                 args_validator=_Unparsed(),

@@ -35,7 +35,7 @@ def make_server(executor: "Executor", run: "Run", wait: float) -> Server[Any]:
 
     async def list_tools(context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
         functions = (schema["function"] for schema in executor.schemas())
-        has_effects = executor.registry.judge.has_effects
+        has_effects = executor.has_effects
         return types.ListToolsResult(
             tools=[
                 types.Tool(

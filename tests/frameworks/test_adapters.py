@@ -212,7 +212,7 @@ def test_a_call_that_langchain_withholds_stalls_nothing(executor, serve, effects
         time.sleep(0.1 * (text == "late"))
         return handler(request)
 
-    monkeypatch.setattr("sandbox.integrations.ordering.GRACE", 1)
+    monkeypatch.setattr("sandbox.gate.ordering.GRACE", 1)
     model = serve(
         calls(*(call("note", text=t) for t in ("late", "prompt", "vetoed", "last"))), say(".")
     )
