@@ -10,9 +10,9 @@ from sandbox.approvals.binding import StoredRequest, binding, unpack
 from sandbox.approvals.values import Allowance, Answer, ApprovalRequest
 from sandbox.errors import ApprovalError, InvalidArguments
 from sandbox.models import Json, JsonObject, Status
+from sandbox.redaction import Redaction
 from sandbox.store import Change, Entry, Store, allowances, calls, requests, runs
 from sandbox.store.records import APPROVED, Record, to_json
-from sandbox.store.redaction import Redaction
 from sandbox.store.tokens import Tokens
 from sandbox.text import one_line
 

@@ -14,7 +14,7 @@ from sandbox.errors import ApprovalError, Refusal, RunError
 from sandbox.gate.recorder import HELD_BACK, Recorder
 from sandbox.gate.states import Judged, Received, Waiting
 from sandbox.models import Call, Result, Status, ToolCall
-from sandbox.registry import Offer, Registry
+from sandbox.registry import Registry
 from sandbox.store import Store, calls, requests
 from sandbox.store.records import APPROVED, ENDED, HELD, RUNNING, Record, canonical, digest, now
 
@@ -26,7 +26,6 @@ _STANDING = {
     RUNNING: "This call is still running. Do not repeat it.",
     HELD: HELD_BACK,
 }
-_CHANGED = "The tool has changed since this call was approved, so it did not run. Ask again."
 _LAPSED = "Its approver may no longer approve calls, so this call did not run. Ask again."
 _FILE_CHANGED = (
     "The file changed after the approver was shown it, so this call did not run. Read the file"
@@ -85,10 +84,6 @@ class Consent:
         elif last.kind == "answer":
             requests.collect(self._store, last)
         return standing(last)
-
-    def check_unchanged(self, state: Received, offer: Offer) -> None:
-        if state.approval is not None and state.approval.request.definition != offer.digest:
-            raise Refusal(_CHANGED)
 
     def confirm(self, state: Judged, approval: binding.StoredRequest) -> Call:
         """Refuses a call whose approval no longer holds. Its worker checks the file once more."""

@@ -92,8 +92,8 @@ class Gate:
     def _receive(
         self, run: RunState, call: ToolCall, scope: Scope, key: str | None = None, position: int = 0
     ) -> Received:
-        if (name := self.pipeline.registry.policy_name(call.name)) != call.name:
-            call = replace(call, name=name)
+        if call.name not in (registry := self.pipeline.registry).offers:
+            call = replace(call, name=registry.policy_name(call.name))
         if key is None:
             return Received(new_id(), run, call, scope)
         return Received(keyed_id(run.id, key, position), run, call, scope, after=0)

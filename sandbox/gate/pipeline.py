@@ -18,6 +18,7 @@ from sandbox.tools.arguments import parse
 
 _BROKEN = "This call failed inside the sandbox, through no fault of its own. Tell the user."
 _CANCELLED = "This call did not run, because it was cancelled."
+_CHANGED = "The tool has changed since this call was approved, so it did not run. Ask again."
 _OTHER_CALL = "This call did not run: its key has been used for a different call."
 _OUT_OF_REACH = (
     "The log cannot be reached, so this call was not started now, and any earlier result of it"
@@ -131,7 +132,8 @@ class Pipeline:
     def _offer(self, state: Received) -> Offer:
         name = state.sent.name
         if offer := self.registry.offers.get(name):
-            self.consent.check_unchanged(state, offer)
+            if state.approval is not None and state.approval.request.definition != offer.digest:
+                raise Refusal(_CHANGED)
             return offer
         hint = did_you_mean(name, self.registry.offers) or " Use one of the tools on offer."
         raise Refusal(f"There is no tool {self.recorder.scrub(name)[:100]!r}.{hint}")

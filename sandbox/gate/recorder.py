@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from sandbox.errors import InvalidArguments, StoreError
 from sandbox.gate.states import Judged, Parsed, Received
 from sandbox.models import Charge, Json, JsonObject, Outcome, Result, Status
+from sandbox.redaction import REDACTED, Redaction, map_text
 from sandbox.registry import Registry
 from sandbox.store import Check, Entry, Store, allowances, calls, requests
 from sandbox.store.records import HELD, RUNNING, Record, canonical, digest, now, to_json
-from sandbox.store.redaction import REDACTED, Redaction, map_text
 from sandbox.text import one_line
 from sandbox.tools.arguments import parse
 
@@ -166,7 +166,7 @@ class Recorder:
     def _sent_hash(self, state: Received) -> str:
         """Keyed, so that a reader of the log cannot try out guesses at a sensitive value."""
         sent = state.parsed if isinstance(state, Parsed) else _unparsed(state)
-        return self._store.key.seal(canonical(["sent", state.id, state.sent.name, sent]))
+        return self._store.keyed_hash(canonical(["sent", state.id, state.sent.name, sent]))
 
     def _arguments(self, state: Received) -> JsonObject:
         redaction = self.redaction(state)
