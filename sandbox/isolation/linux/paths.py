@@ -145,6 +145,3 @@ def _listing(folder: str) -> dict[str, int]:
             return {entry.name: entry.inode() for entry in entries}
     except OSError:
         return {}
-
-
-Rule = PathRule
