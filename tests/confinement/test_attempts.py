@@ -90,6 +90,7 @@ def test_a_grant_for_another_address_on_the_same_port_does_not_help(attempt, wor
     assert_stopped(make_executor(POLICY.format(network=network)), world, attempt)
 
 
+@pytest.mark.slow
 @pytest.mark.control
 @pytest.mark.parametrize("attempt", ATTEMPTS)
 def test_the_same_attempt_works_when_unconfined(attempt, world, make_executor):

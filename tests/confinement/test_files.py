@@ -156,6 +156,7 @@ def repository(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_coding_starter_lets_an_agent_work_with_no_prompt(repository, cli):
     assert cli("init", "coding").returncode == 0
     with Executor(repository / "policy.yaml") as executor:
@@ -195,6 +196,7 @@ git config core.fsmonitor 'touch {marker}; false'
     ids=["hook", "setting", "linked hook", "nested repository", "unnamed repository"],
 )
 @pytest.mark.parametrize("confined", [True, pytest.param(False, marks=pytest.mark.control)])
+@pytest.mark.slow
 def test_the_coding_starter_plants_nothing_for_the_next_commit(repository, cli, script, confined):
     marker = repository / "planted"
     argv = ["sh", "-c", script.format(marker=marker)]

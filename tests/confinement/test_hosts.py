@@ -28,6 +28,7 @@ def test_confinement_holds(abi, user):
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
 
 
+@pytest.mark.slow
 def test_without_landlock_start_up_refuses_and_names_the_way_out(write_policy):
     call = ["sandbox", "call", "calculator", '{"expression": "6*7"}']
     call += ["--policy", write_policy("tools: {calculator: allow}")]
@@ -76,6 +77,7 @@ def after(prelude, *arguments, cwd=None):
     [(ANOTHER_LISTENER, "WSL2"), (NO_TRACING, "ptrace_scope")],
     ids=["another listener", "no tracing"],
 )
+@pytest.mark.slow
 def test_where_the_supervisor_cannot_work_start_up_refuses(write_policy, prelude, cause):
     policy = write_policy("tools: {calculator: allow}")
     refused = after(prelude, "call", "calculator", '{"expression": "1"}', "--policy", policy)
@@ -84,6 +86,7 @@ def test_where_the_supervisor_cannot_work_start_up_refuses(write_policy, prelude
     assert "isolation: process" in refused.stderr
 
 
+@pytest.mark.slow
 def test_doctor_tries_what_should_work(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     done = after(NO_CHMOD, "doctor", "--json", cwd=tmp_path)
@@ -91,6 +94,7 @@ def test_doctor_tries_what_should_work(tmp_path):
     assert done.returncode == 1
 
 
+@pytest.mark.slow
 def test_a_python_that_was_built_against_old_headers(write_policy):
     prelude = """
 import fcntl, os, resource, socket
@@ -122,6 +126,7 @@ def test_the_filters_compile_for_each_architecture_and_check_it_first(monkeypatc
         assert len(program) // 8 < 4096  # the kernel's limit
 
 
+@pytest.mark.slow
 def test_the_package_imports_without_what_only_linux_has():
     script = """
 import importlib, pkgutil, sys

@@ -33,6 +33,7 @@ def test_cpu(python, isolation):
     assert_hit(python("limits: {cpu: 0.2s}", isolation=isolation)(SPIN), "cpu")
 
 
+@pytest.mark.slow
 def test_cpu_counts_the_whole_tree(python):
     call = python("limits: {cpu: 0.5s, processes: 2}")
     code = """
@@ -238,6 +239,7 @@ def test_long_output_is_cut_with_a_note(make_executor, isolation):
 @pytest.mark.parametrize(
     "start", ["sleep 20 &", "setsid sleep 20 &", "nohup setsid sh -c 'trap \"\" TERM; sleep 20' &"]
 )
+@pytest.mark.slow
 def test_nothing_is_left_running(command, start, ending, are_gone):
     call = command("limits: {timeout: 1s}")
     started = time.monotonic()

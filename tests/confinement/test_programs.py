@@ -35,6 +35,7 @@ def test_tar_keeps_modes_times_and_links(command, tmp_path):
     assert os.readlink(tmp_path / "workspace/b/l") == "f"
 
 
+@pytest.mark.slow
 def test_pytest(command, tmp_path):
     call = command()
     test = "def test_it(tmp_path):\n    (tmp_path / 'x').write_text('x')\n"
@@ -100,6 +101,7 @@ def test_a_shell_string_is_not_run(command, tmp_path):
     assert not (tmp_path / "workspace/made").exists()
 
 
+@pytest.mark.slow
 def test_numpy_and_pandas(python, tmp_path):
     call = python("files: {read: [.]}", imports="[numpy, pandas]")
     (tmp_path / "workspace/t.csv").write_text("kind,n\na,1\nb,2\na,3\n")
