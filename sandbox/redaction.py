@@ -6,6 +6,7 @@ Hostile code can always find another spelling.
 import base64
 import html
 import json
+import os
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ from urllib.parse import quote, quote_plus, unquote
 from sandbox.models import Json, JsonObject
 
 REDACTED = "[redacted]"
-PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
+_PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 
 _FRAGMENT = 12  # characters of a value that are too many to be there by chance
 _BESIDE_A_CUT = 4  # and that many next to an ellipsis
@@ -30,11 +31,26 @@ _KEYS = re.compile(
 _SHORTEST = 3  # characters: anything shorter turns up in all text by chance
 _MOST_SENSITIVE = 100  # values to look for; past that, text is redacted whole
 
+_SURELY = re.compile(r"(API|ACCESS|PRIVATE)_?KEY|SECRET|PASSW(OR)?D|(^|_)PASS$", re.IGNORECASE)
+# SORT_KEY and EOS_TOKEN are no secrets, so with these names the value must look like one too.
+_PERHAPS = re.compile(r"(^|_)(KEY|TOKEN)$", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=.*\d|.{20})[\w./+=:~-]+", re.ASCII)
+_SHORTEST_UNDECLARED = 8  # a shorter value would turn up in a pickle by chance
+
+
+def looks_secret(name: str, value: str) -> bool:
+    """Recognises a secret that nobody declared, by its variable's name and its shape."""
+    if len(value) < _SHORTEST_UNDECLARED or os.path.exists(value):
+        return False
+    if _SURELY.search(name) or _PASSWORD_IN_URL.search(value[:2000]):
+        return True
+    return bool(_PERHAPS.search(name) and _RANDOM.fullmatch(value))
+
 
 def spellings(value: str) -> set[str]:
     """The value as it is, stripped, escaped and encoded. Of a URL, also its password."""
     texts = {value, value.strip() if len(value.strip()) >= _BESIDE_A_CUT else value}
-    if (password := PASSWORD_IN_URL.search(value[:2000])) and len(password[1]) >= _FRAGMENT:
+    if (password := _PASSWORD_IN_URL.search(value[:2000])) and len(password[1]) >= _FRAGMENT:
         texts |= {password[1], unquote(password[1])}
     found = set(texts)
     for text in texts:
@@ -56,7 +72,8 @@ def spellings(value: str) -> set[str]:
         # Base64 spells it in three ways, by what comes before. The ragged ends are left out.
         for start in range(3) if len(data) >= 8 else ():
             whole = data[start : start + (len(data) - start) // 3 * 3]
-            found |= {base64.b64encode(whole).decode(), base64.urlsafe_b64encode(whole).decode()}
+            for encode in (base64.b64encode, base64.urlsafe_b64encode):
+                found |= {encode(whole).decode(), encode(data).decode()}
     return found
 
 

@@ -1,9 +1,11 @@
 """One tool, as the policy offers it to the model."""
 
+import hashlib
+import json
 import logging
 import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 from sandbox.errors import IsolationError
@@ -12,7 +14,6 @@ from sandbox.grants import Grants, inside
 from sandbox.isolation.backend import Ending, Runner, confines
 from sandbox.isolation.job import CANCELLED
 from sandbox.models import Call, Isolation, Json, JsonObject, Outcome, Status
-from sandbox.registry.digest import digest_of
 from sandbox.registry.outcome import interpret
 from sandbox.registry.secrets import Secrets
 from sandbox.scope import Scope
@@ -78,6 +79,10 @@ class Offer:
         """Whether it is kept from the model for now."""
         return False
 
+    @cached_property
+    def is_confined(self) -> bool:
+        return confines(self.isolation)
+
     def validate(self, arguments: JsonObject) -> JsonObject:
         return self.validator.validate(arguments)
 
@@ -99,7 +104,16 @@ class Offer:
 
     @cached_property
     def digest(self) -> str:
-        return digest_of(self)
+        """What an approval is bound to: the tool's definition, its code and its grants."""
+        grants, files = self.grants, self.grants.files
+        # Hidden paths outside the grants, such as the store, change nothing and differ by machine.
+        granted = files.read + files.write
+        hide = tuple(p for p in files.hide if "**" in p or any(inside(p, g) for g in granted))
+        # Every field counts, so that no new kind of grant is forgotten. A key may be rotated.
+        reach = {field.name: getattr(grants, field.name) for field in fields(grants)}
+        reach |= {"files": replace(files, hide=hide), "secrets": sorted(grants.secrets)}
+        parts = [self.name, self.description, self.schema, self.identity, self.isolation, reach]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()
 
     def reach(self) -> list[str]:
         if self.isolation == "host":
@@ -115,7 +129,7 @@ class Offer:
         }
         joined = {kind: ", ".join(map(str, items)) for kind, items in kinds.items()}
         lines = [f"{kind}: {items}" for kind, items in joined.items() if items]
-        if not confines(self.isolation):
+        if not self.is_confined:
             lines.insert(0, _UNCONFINED["process"])
         children = f", {limits.processes} child processes" if limits.processes else ""
         return [
@@ -132,4 +146,4 @@ class Offer:
         return Ending(problem=_BROKE_OFF)
 
     def _interpret(self, ending: Ending) -> Outcome:
-        return interpret(ending, self.grants.limits, self.secrets, confines(self.isolation))
+        return interpret(ending, self.grants.limits, self.secrets, self.is_confined)

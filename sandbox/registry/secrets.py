@@ -8,9 +8,8 @@ from functools import cached_property
 
 from sandbox.models import Json
 from sandbox.policy import Policy
-from sandbox.redaction import Scrubber
+from sandbox.redaction import Scrubber, looks_secret
 from sandbox.text import did_you_mean
-from sandbox.tools.secrecy import looks_secret
 
 SHORTEST = 4  # scrubbing anything shorter would mangle ordinary text
 

@@ -10,9 +10,9 @@ from typing import Any
 import cloudpickle
 
 from sandbox.errors import ToolError
+from sandbox.redaction import looks_secret
 from sandbox.tools import variables
 from sandbox.tools.entry import Entry, decorated
-from sandbox.tools.secrecy import looks_secret
 from sandbox.tools.tool import Tool
 
 _Cached = type(functools.cache(print))

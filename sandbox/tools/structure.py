@@ -83,11 +83,12 @@ class Shape:
             b for p in self.parts for k in ("anyOf", "oneOf") for b in self._listed(p, k)
         ]
         self._conditions = [pointer for pointer, schema in self.parts.items() if "if" in schema]
+        self.has_branches = bool(self._branches or self._conditions)
         self._prefix = max((len(s.get("prefixItems", ())) for s in schemas), default=0)
 
     def of(self, value: Json, *, fitting: bool = True) -> "Shape":
         """With the branches that `value` fits, or without `fitting`, with all of them."""
-        if not (self._branches or self._conditions):
+        if not self.has_branches:
             return self
         known, fits = self._structure.parts, self._structure.fits
         chosen = [b for b in self._branches if b in known and (not fitting or fits(b, value))]

@@ -28,15 +28,18 @@ class Validator:
             if pointer.endswith("/properties")
             for key in part
         }
-        self._has_defaults = any("default" in part for part in self.structure.parts.values())
+        self._root = self.structure.shape("#")
+        keywords = {keyword for part in self.structure.parts.values() for keyword in part}
+        self._has_defaults, self._has_patterns = "default" in keywords, "pattern" in keywords
 
     def validate(self, arguments: JsonObject) -> JsonObject:
-        patterns.clock.reset()
+        if self._has_patterns:
+            patterns.clock.reset()
         try:
             completed = self._validate(arguments)
         finally:
             # Checked apart, since a pattern that gave up would count as a pass under `not`.
-            if pattern := patterns.clock.overrun:
+            if self._has_patterns and (pattern := patterns.clock.overrun):
                 raise InvalidArguments(f"A value took too long to match {pattern}. Shorten it.")
         for name, default in self._defaults.items():
             if name not in completed:
@@ -51,16 +54,16 @@ class Validator:
         if not self._has_defaults:
             return arguments
         patterns.clock.reset()
-        judged: JsonObject = _Completion("all").of(arguments, self.structure.shape("#"), ())
+        judged: JsonObject = _Completion("all").of(arguments, self._root, ())
         return judged
 
     def filled_names(self) -> set[str]:
         """The arguments for which the schema has a default that fits."""
-        members = self.structure.shape("#").members.items()
+        members = self._root.members.items()
         return {name for name, shape in members if _Completion("fitting").default(shape, (name,))}
 
     def _validate(self, arguments: JsonObject) -> JsonObject:
-        is_valid, root = self.structure.is_valid, self.structure.shape("#")
+        is_valid, root = self.structure.is_valid, self._root
         if not is_valid(arguments):
             # Null, or the function's own default, may stand for an argument that is left out.
             own = self._defaults
@@ -89,7 +92,8 @@ class _Completion:
     def of(self, value: Json, shape: Shape, at: Location) -> Json:
         if not shape.parts:
             return value
-        shape = shape.of(value)
+        if shape.has_branches:
+            shape = shape.of(value)
         if isinstance(value, dict):
             return self._object(value, shape, at)
         if isinstance(value, list):

@@ -105,8 +105,9 @@ def test_shortened_stripped_and_encoded_values_do_not_leak(make_executor, monkey
     monkeypatch.setenv("PAY_KEY", KEY + "\n")
     keys = "secrets: [PAY_KEY]" if kind == "secret" else "sensitive: [value]"
     policy = f"tools: {{respell: {{default: allow, runs_in: host, {keys}}}}}"
-    run = make_executor(policy, respell).start()
+    executor = make_executor(policy, respell)
     for how in ("pydantic", "stripped", "url-safe", "query", "html", "head", "middle", "ends"):
+        run = executor.start()
         result = run.call("respell", {"how": how, "value": (KEY + "\n") * (kind == "sensitive")})
         seen = stored() + repr(result).encode() * (kind == "secret")
         for piece in (b"Zq8", b"Canary", b"Vb7Tn", base64.urlsafe_b64encode(KEY.encode())[12:32]):
