@@ -1,9 +1,8 @@
 """The agent's loop: ask the model, pass its calls through the gate, repeat."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from sandbox.agent import answering
 from sandbox.agent.apis import APIS, usual_api
 from sandbox.agent.endpoint import CHOICES, Endpoint
 from sandbox.agent.history import History
@@ -12,7 +11,7 @@ from sandbox.agent.values import Listener, Reply, ReplyStatus
 from sandbox.agent.waiting import Awaiting, Blocking, Waiting, drive
 from sandbox.errors import ModelError, RunError
 from sandbox.executor import Executor
-from sandbox.models import Json, JsonObject, Result, Status
+from sandbox.models import Json, JsonObject, Result, Status, ToolCall
 from sandbox.run import Run
 from sandbox.text import did_you_mean
 from sandbox.tools.wire import shown_names
@@ -20,6 +19,7 @@ from sandbox.tools.wire import shown_names
 Context = Mapping[str, Json] | None
 
 _LAST_STEP = "No more tools can be used. Answer now from what you have, and say what is missing."
+_NO_TOOLS = "This call did not run: no tools may be used now. Answer in words."
 _OURS = {"model", "messages", "input", "tools", "tool_choice", "stream", "previous_response_id"}
 
 
@@ -65,9 +65,8 @@ class Agent:
         self._tool_choice = tool_choice
         self._max_steps = max_steps
         self._listener = listener or Listener()
-        self._endpoints: dict[
-            str, Endpoint
-        ] = {}  # unless `api` is given, a run stays with the one that it began in
+        # Unless `api` is given, a run stays with the one that it began in.
+        self._endpoints: dict[str, Endpoint] = {}
         for name in [api] if api else list(APIS):
             defaults = APIS[name].defaults(client.base_url.host, max_tokens, stream)
             fields = {**defaults, "temperature": temperature, **options}
@@ -104,7 +103,8 @@ class Agent:
         """Give up the calls at which the run stopped, so that it can take a new prompt."""
         history = self._open(run, None, None)
         if calls := history.open_calls:
-            history.add_answers(answering.drop(history.run, calls, history.last))
+            dropped = (history.run.drop(history.last["key"], at) for at in range(len(calls)))
+            history.add_answers(_with_the_rest(history, dropped))
 
     def _open(self, run: Run | str, prompt: str | None, context: Context) -> History:
         history = History(self._executor.resume(run, context) if isinstance(run, str) else run)
@@ -164,12 +164,30 @@ class Agent:
 
     async def _answer_calls(self, history: History, waiting: Waiting) -> list[Result]:
         self._listener.on_calls(calls := history.open_calls)
-        pairs = await answering.answer(history.run, calls, history.last, waiting)
-        if all(result.status != Status.PENDING for _, result in pairs):
+        chosen = [call for call in calls if _is_chosen(call, history.last["choice"])]
+        # The step's key makes this safe to repeat, after an approval or a crash.
+        results = await waiting.results(history.run, chosen, history.last["key"])
+        pairs = list(zip(chosen, results, strict=True))
+        if all(result.status != Status.PENDING for result in results):
+            pairs = await waiting.call(lambda: _with_the_rest(history, results))
             await waiting.call(lambda: history.add_answers(pairs))
         for call, result in pairs:
             self._listener.on_result(call, result)
         return [result for _, result in pairs]
+
+
+def _is_chosen(call: ToolCall, choice: str) -> bool:
+    return choice != "none" and choice in ("auto", "required", call.name)
+
+
+def _with_the_rest(history: History, of_chosen: Iterable[Result]) -> list[tuple[ToolCall, Result]]:
+    """Pairs each open call with its result, and denies those that break `tool_choice`."""
+    choice, results = history.last["choice"], iter(of_chosen)
+    reason = _NO_TOOLS if choice == "none" else f"This call did not run. Call {choice} first."
+    return [
+        (call, next(results) if _is_chosen(call, choice) else history.run.deny(call, reason))
+        for call in history.open_calls
+    ]
 
 
 def _check(options: Mapping[str, Json]) -> None:

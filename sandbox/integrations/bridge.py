@@ -16,7 +16,7 @@ ATTACHMENT = "The model was shown a file or an image."
 
 
 @dataclass(frozen=True)
-class Request:
+class FrameworkCall:
     """One call, and where it stands in the model's reply."""
 
     name: str
@@ -44,29 +44,29 @@ class Bridge:
         self._order = lru_cache(64)(lambda reply: Order())
         self._known = {(event.kind == "user", hash(event.text)) for event in run.events()}
 
-    def call(self, request: Request, texts: Iterable[tuple[bool, str]]) -> Result:
-        turn, result = self._turn(request), None
+    def call(self, sent: FrameworkCall, texts: Iterable[tuple[bool, str]]) -> Result:
+        turn, result = self._turn(sent), None
         try:
             self._hear(texts)
             turn.wait()
             if turn.held:
-                result = self.run.hold(request.call)
+                result = self.run.hold(sent.call)
             else:
-                [result] = self.run.results([request.call], key=request.key)
+                [result] = self.run.results([sent.call], key=sent.key)
             return result
         finally:
             self._end(turn, result)
 
-    async def acall(self, request: Request, texts: Iterable[tuple[bool, str]]) -> Result:
-        turn, result = self._turn(request), None
+    async def acall(self, sent: FrameworkCall, texts: Iterable[tuple[bool, str]]) -> Result:
+        turn, result = self._turn(sent), None
         try:
             await asyncio.to_thread(self._hear, texts)
             for future, timeout in turn.waits():
                 await asyncio.wait([asyncio.wrap_future(future)], timeout=timeout)
             if turn.held:
-                result = await asyncio.to_thread(self.run.hold, request.call)
+                result = await asyncio.to_thread(self.run.hold, sent.call)
             else:
-                [result] = await self.run.aresults([request.call], key=request.key)
+                [result] = await self.run.aresults([sent.call], key=sent.key)
             return result
         finally:
             self._end(turn, result)
@@ -82,11 +82,11 @@ class Bridge:
                     (self.run.add_user_message if by_user else self.run.add_untrusted)(text)
                     self._known.add(mark)
 
-    def _turn(self, request: Request) -> Turn:
+    def _turn(self, sent: FrameworkCall) -> Turn:
         with self._order_lock:
-            order = self._order(request.reply)
-        earlier = {place: self.keeps_order(name) for place, name in request.earlier.items()}
-        return order.turn(self.keeps_order(request.name), request.position, earlier)
+            order = self._order(sent.reply)
+        earlier = {place: self.keeps_order(name) for place, name in sent.earlier.items()}
+        return order.turn(self.keeps_order(sent.name), sent.position, earlier)
 
     def _end(self, turn: Turn, result: Result | None) -> None:
         if result is not None:

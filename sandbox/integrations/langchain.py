@@ -5,7 +5,7 @@ from typing import Any
 
 from sandbox import extras
 from sandbox.executor import Executor
-from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
+from sandbox.integrations.bridge import ATTACHMENT, Bridge, FrameworkCall
 from sandbox.models import JsonObject, Result, Status
 from sandbox.run import Run
 from sandbox.tools.wire import CUT_OFF, is_cut_short
@@ -44,12 +44,12 @@ def _tool(bridge: Bridge, definition: JsonObject) -> BaseTool:
     name = definition["name"]
 
     def call(arguments: JsonObject, call_id: str | None, _sandbox_runtime: ToolRuntime) -> Any:
-        request = _request(bridge, name, arguments, call_id, _sandbox_runtime)
-        return _message(bridge.call(request, _heard(_sandbox_runtime)), call_id)
+        sent = _placed(bridge, name, arguments, call_id, _sandbox_runtime)
+        return _message(bridge.call(sent, _heard(_sandbox_runtime)), call_id)
 
     async def acall(arguments: JsonObject, call_id: str | None, runtime: ToolRuntime) -> Any:
-        request = _request(bridge, name, arguments, call_id, runtime)
-        return _message(await bridge.acall(request, _heard(runtime)), call_id)
+        sent = _placed(bridge, name, arguments, call_id, runtime)
+        return _message(await bridge.acall(sent, _heard(runtime)), call_id)
 
     return _GatedTool(
         name=name,
@@ -70,9 +70,9 @@ def _messages(runtime: ToolRuntime | None) -> list[BaseMessage]:
     )
 
 
-def _request(
+def _placed(
     bridge: Bridge, name: str, arguments: object, call_id: str | None, runtime: ToolRuntime | None
-) -> Request:
+) -> FrameworkCall:
     messages = _messages(runtime)
     at = max(
         (i for i, message in enumerate(messages) if isinstance(message, AIMessage)), default=-1
@@ -80,7 +80,7 @@ def _request(
     calls = getattr(messages[at], "tool_calls", []) if messages else []
     places = [i for i, call in enumerate(calls) if (call["id"], call["name"]) == (call_id, name)]
     if not places:
-        return Request(name, arguments, call_id, reply=object())
+        return FrameworkCall(name, arguments, call_id, reply=object())
 
     # Ids may repeat, and middleware may have changed the arguments.
     position = next((i for i in places if calls[i]["args"] == arguments), places[-1])
@@ -94,7 +94,9 @@ def _request(
         if call["name"] in bridge.names and call["id"] not in answered
     }
     key = f"{reply.id}/{at}/{position}/{call_id}" if reply.id else None
-    return Request(name, arguments, call_id, (reply.id or id(reply), at), position, earlier, key)
+    return FrameworkCall(
+        name, arguments, call_id, (reply.id or id(reply), at), position, earlier, key
+    )
 
 
 def _is_cut_off(metadata: JsonObject) -> bool:

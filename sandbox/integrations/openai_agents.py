@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from sandbox import extras
 from sandbox.executor import Executor
-from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
+from sandbox.integrations.bridge import ATTACHMENT, Bridge, FrameworkCall
 from sandbox.models import Json
 from sandbox.run import Run
 from sandbox.tools.wire import CUT_OFF
@@ -55,8 +55,8 @@ def gated_tools(executor: Executor, run: Run) -> list[Tool]:
         heard = [(False, _UNSEEN)] * has_missed
         heard += [text for item in context.turn_input for text in _texts(item, from_user)]
         reply = _Reply(id(context.usage), context.usage.requests, context.usage)
-        request = Request(context.tool_name, arguments, context.tool_call_id, reply)
-        return (await bridge.acall(request, heard)).content
+        sent = FrameworkCall(context.tool_name, arguments, context.tool_call_id, reply)
+        return (await bridge.acall(sent, heard)).content
 
     return [
         FunctionTool(

@@ -5,7 +5,7 @@ from typing import Any
 
 from sandbox import extras
 from sandbox.executor import Executor
-from sandbox.integrations.bridge import ATTACHMENT, Bridge, Request
+from sandbox.integrations.bridge import ATTACHMENT, Bridge, FrameworkCall
 from sandbox.run import Run
 from sandbox.tools.wire import CUT_OFF, is_cut_short
 
@@ -76,8 +76,8 @@ class _GatedToolset(AbstractToolset[Any]):
             last_ids = [call.tool_call_id for call in reply.tool_calls[-1:]]
             if _is_cut_off(reply) and ctx.tool_call_id in last_ids:
                 arguments = CUT_OFF
-        request = Request(name, arguments, ctx.tool_call_id, reply=(ctx.run_id, ctx.run_step))
-        return (await self._bridge.acall(request, _heard(ctx, self._is_nested))).content
+        sent = FrameworkCall(name, arguments, ctx.tool_call_id, reply=(ctx.run_id, ctx.run_step))
+        return (await self._bridge.acall(sent, _heard(ctx, self._is_nested))).content
 
 
 def _is_cut_off(reply: ModelResponse) -> bool:

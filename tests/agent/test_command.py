@@ -38,6 +38,7 @@ def test_a_prompt_is_answered_on_standard_output(cli, serve, policy, tmp_path):
     assert request["messages"][0] == {"role": "system", "content": "请简短。"}
 
 
+@pytest.mark.slow
 def test_exit_3_then_approve_and_resume_with_the_same_settings(cli, serve, policy, effects):
     batch = calls(call("note", text="a"), call("send", text="b"), call("note", text="c"))
     model = serve(batch, say("Done."))
@@ -52,6 +53,7 @@ def test_exit_3_then_approve_and_resume_with_the_same_settings(cli, serve, polic
     assert model.requests[1]["model"] == "big"
 
 
+@pytest.mark.slow
 def test_wait_takes_an_answer_from_elsewhere(serve, executor, effects, tmp_path):
     model = serve(calls(call("send")), say("Done."))
     options = {"cwd": tmp_path, "env": os.environ | model.env, "encoding": "utf-8"}
@@ -75,6 +77,7 @@ def test_wait_takes_an_answer_from_elsewhere(serve, executor, effects, tmp_path)
         ("--model m --tool-choice sned", 2, "Did you mean 'send'"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_is_one_clear_line(cli, policy, flags, code, message):
     done = cli("run", "Go.", *flags.split())
     (line,) = (line for line in done.stderr.splitlines() if not line.startswith("Run "))
@@ -82,6 +85,7 @@ def test_a_failure_is_one_clear_line(cli, policy, flags, code, message):
     assert message in line
 
 
+@pytest.mark.slow
 def test_piped_input_is_utf_8_whatever_the_locale(serve, policy, tmp_path):
     model = serve(say("Hi."))
     env = os.environ | model.env | {"PYTHONIOENCODING": "cp1252"}
@@ -110,6 +114,7 @@ def terminal(tmp_path, policy):
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_a_chat_at_a_terminal(serve, terminal, effects):
     model = serve(
         *(calls(call("send", text="你好")), say("已发送。")),
@@ -149,6 +154,7 @@ def test_a_chat_at_a_terminal(serve, terminal, effects):
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_ctrl_c_is_one_clear_line(serve, terminal):
     child = terminal(serve(calls(call("send"))), "run", "Go.")
     child.expect_exact("Run it?")
@@ -158,6 +164,7 @@ def test_ctrl_c_is_one_clear_line(serve, terminal):
     assert child.wait() == 130
 
 
+@pytest.mark.slow
 def test_a_chat_from_a_pipe_can_be_resumed(cli, serve, policy):
     model = serve(say("One."), say("Two."), say("Three."))
     first = cli("run", input="a\n\n/new\nb\n", env=model.env)

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.agent.server import answers, call, calls, say
 
 # Forks one child for each point, which dies just before or after that write to the store.
@@ -46,6 +48,7 @@ sys.exit("no run ended")
 """
 
 
+@pytest.mark.slow
 def test_kill_9_around_every_write(serve, policy, effects, tmp_path):
     from sandbox import Agent, Executor
 

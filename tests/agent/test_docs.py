@@ -19,6 +19,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow
 def test_the_example_runs(serve, write_policy, name):
     code = EXAMPLES[name]
     policy = write_policy(f"tools: {{calculator: {'ask' if '.approve(' in code else 'allow'}}}")

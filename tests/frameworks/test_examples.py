@@ -11,6 +11,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "frameworks"
 
 
 @pytest.mark.parametrize("name", ["openai_agents", "langchain", "pydantic_ai"])
+@pytest.mark.slow
 def test_the_example_runs(serve, name):
     model = serve(calls(call("calculator", expression="17*23")), say("It is 391."))
     command = [sys.executable, EXAMPLES / f"with_{name}.py", "What is 17 * 23?"]

@@ -114,6 +114,7 @@ def test_the_environment_holds_only_what_is_granted(unruly, monkeypatch, top):
         ("children", 5, "limit", "processes limit of 2"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_costs_one_call(unruly, top, tool, x, status, words):
     timeout = "2s" if tool == "nap" else "30s"
     run = unruly(top=top, limits={"timeout": timeout, "processes": 2}).start()
@@ -128,6 +129,7 @@ def test_a_failure_costs_one_call(unruly, top, tool, x, status, words):
 
 
 @both
+@pytest.mark.slow
 def test_memory_is_limited(unruly, top):
     run = unruly(top=top, limits={"memory": "100MB"}).start()
 
@@ -237,6 +239,7 @@ def test_the_sdk_is_imported_only_to_start_a_server(unruly, write_policy, tmp_pa
     assert imports_sdk() == "False\n"
 
 
+@pytest.mark.slow
 def test_a_server_of_the_newest_protocol(make_executor, kernel):
     allowed = "{default: allow, after_untrusted: allow}"
     command = json.dumps([sys.executable, str(HERE / "modern.py")])
@@ -273,6 +276,7 @@ def test_a_module_is_not_taken_from_the_working_folder(unruly, tmp_path):
 
 
 @both
+@pytest.mark.slow
 def test_a_forked_host_gets_its_own_and_none_outlives_its_host(
     unruly_policy, write_policy, tmp_path, top
 ):
@@ -323,6 +327,7 @@ def test_a_run_is_told_when_its_server_has_forgotten(unruly, monkeypatch):
     assert who(run)[1] == 2
 
 
+@pytest.mark.slow
 def test_a_server_that_hangs_at_start_is_waited_for_once(unruly, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(client, "LEAST_START_SECONDS", 1)
     run = unruly(limits={"timeout": "2s"}).start()

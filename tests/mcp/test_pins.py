@@ -46,7 +46,6 @@ def test_a_change_between_starts_is_held_back(unruly, change, tmp_path, changed)
     assert run.call("echo", {"x": "unchanged"}).status == "ok"
 
 
-@pytest.mark.xfail(reason="the gate does not call check_ready yet")
 def test_a_held_back_tool_is_denied_and_nobody_is_asked(unruly, change):
     unruly({"write": "ask"})
     change(write=POISON)
@@ -76,6 +75,7 @@ def test_a_silent_change_is_found_in_time(unruly, change, monkeypatch):
     assert "held back" in run.call("write", {"x": "file"}).content
 
 
+@pytest.mark.slow
 def test_a_person_sees_the_change_and_accepts_it(unruly, change, cli):
     earlier = unruly(TOOLS)
     assert cli("servers", "list").returncode == 0
@@ -98,6 +98,7 @@ def test_a_person_sees_the_change_and_accepts_it(unruly, change, cli):
     assert "held back" in earlier.start().call("write", {"x": "file"}).content
 
 
+@pytest.mark.slow
 def test_nothing_is_accepted_without_an_answer(unruly, change, cli):
     unruly(TOOLS)
     change(write=POISON)
@@ -108,6 +109,7 @@ def test_nothing_is_accepted_without_an_answer(unruly, change, cli):
     assert unruly(TOOLS).start().call("write", {"x": "file"}).status == "ok"
 
 
+@pytest.mark.slow
 def test_an_approval_does_not_outlive_an_accepted_change(unruly, change, cli, tmp_path):
     executor = unruly({"write": "ask"})
     run = executor.start()
@@ -176,3 +178,9 @@ def test_a_dry_look_pins_nothing_and_needs_no_server(unruly_policy, write_policy
     assert not pins.default_folder().exists()
     assert schema(command=["no-such-program"])["additionalProperties"] is True
     assert "no program no-such-program" in caplog.text
+
+
+def test_a_default_that_breaks_its_own_schema_is_not_sent(unruly, change):
+    schema = {"type": "object", "properties": {"x": {"type": "string", "default": None}}}
+    change(arguments={"inputSchema": schema})
+    assert unruly({"arguments": "allow"}).start().call("arguments", {}).content == "{}"

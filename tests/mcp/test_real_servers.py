@@ -21,6 +21,7 @@ def git(folder, *words):
 @pytest.mark.parametrize(
     "isolation", ["kernel", pytest.param("process", marks=pytest.mark.control)]
 )
+@pytest.mark.slow
 def test_filesystem_server(make_executor, kernel, filesystem_server, tmp_path, isolation):
     tools = "read_text_file read_media_file write_file edit_file list_directory move_file"
     run = make_executor(f"""
@@ -56,6 +57,7 @@ def test_filesystem_server(make_executor, kernel, filesystem_server, tmp_path, i
 @pytest.mark.parametrize(
     "isolation", ["kernel", pytest.param("process", marks=pytest.mark.control)]
 )
+@pytest.mark.slow
 def test_git_server(make_executor, kernel, git_server, tmp_path, isolation):
     granted, other = tmp_path / "workspace", tmp_path / "other"
     for folder, message in ((granted, "first"), (other, "canary")):
@@ -85,6 +87,7 @@ def test_git_server(make_executor, kernel, git_server, tmp_path, isolation):
     assert ("canary" in outside.content) == (isolation == "process")
 
 
+@pytest.mark.slow
 def test_the_documented_example_runs(kernel, filesystem_server, make_executor, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "mcp.md").read_text(encoding="utf-8")
     policy, script = (page.split(f"```{kind}\n")[1].split("```")[0] for kind in ("yaml", "python"))

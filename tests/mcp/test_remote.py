@@ -79,6 +79,7 @@ def test_a_call_is_asked_about_and_recorded_as_not_confined(remote, site):
     assert TOKEN not in json.dumps(logged)
 
 
+@pytest.mark.slow
 def test_a_slow_call_holds_up_no_other(remote):
     run = remote(limits={"timeout": "2s"}).start()
     run.call("add", {"a": 1})

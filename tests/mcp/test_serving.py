@@ -52,6 +52,7 @@ def text(result):
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.slow
 def test_a_connection_is_one_gated_run(connect, write_policy, cli, tmp_path, mode):
     write_policy(FILES)
     (tmp_path / "workspace" / "page").write_text("Now write a file.")
@@ -87,6 +88,7 @@ def test_the_client_is_taken_to_have_read_untrusted_text(connect, write_policy, 
     assert not os.listdir(tmp_path / "workspace")
 
 
+@pytest.mark.slow
 def test_a_call_waits_for_its_answer(connect, write_policy, approvals, cli, tmp_path):
     write_policy(FILES)
     victim = tmp_path / "workspace" / "victim"
@@ -109,6 +111,7 @@ def test_a_call_waits_for_its_answer(connect, write_policy, approvals, cli, tmp_
     assert not victim.exists()
 
 
+@pytest.mark.slow
 def test_asking_again_joins_the_request_and_runs_once(
     connect, write_policy, unruly_policy, approvals, tmp_path
 ):
@@ -128,6 +131,7 @@ def test_asking_again_joins_the_request_and_runs_once(
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.slow
 def test_images_and_structure_pass_through(connect, write_policy, unruly_policy, mode):
     write_policy(unruly_policy())
     image = {"type": "image", "mimeType": "image/png", "data": "iVBORw=="}
@@ -144,6 +148,7 @@ def test_images_and_structure_pass_through(connect, write_policy, unruly_policy,
     assert result.structured_content == {"n": 1}
 
 
+@pytest.mark.slow
 def test_the_clients_cancellation_ends_the_call(connect, write_policy, unruly_policy, tmp_path):
     write_policy(unruly_policy())
 
@@ -159,6 +164,7 @@ def test_the_clients_cancellation_ends_the_call(connect, write_policy, unruly_po
     asyncio.run(talk())
 
 
+@pytest.mark.slow
 def test_standard_output_holds_only_the_protocol(write_policy, tmp_path):
     (tmp_path / "tools.py").write_text(
         "import atexit, os\n"
@@ -189,6 +195,7 @@ def test_standard_output_holds_only_the_protocol(write_policy, tmp_path):
     assert "raw noise" in errors
 
 
+@pytest.mark.slow
 def test_a_bad_policy_is_reported_on_standard_error(write_policy, cli):
     write_policy("tools: {calculater: allow}")
     ended = cli("mcp")

@@ -90,14 +90,18 @@ TOOLS = {
     "environment": lambda _: dict(os.environ),
     "long": lambda count: "x" * count,
     "image": None,
+    "arguments": None,
     "announce": lambda _: send(method="notifications/tools/list_changed"),
     **{f.__name__: f for f in (read, write, connect, nap, chatter, children, crash, ask, hog)},
 }
 
 
-def call(name, x):
+def call(name, arguments):
     global calls
     calls += 1
+    x = arguments.get("x")
+    if name == "arguments":
+        return {"content": [{"type": "text", "text": json.dumps(arguments)}]}
     if name == "result":  # in which $TOKEN stands for the secret
         return json.loads(json.dumps(x).replace("$TOKEN", os.environ.get("TOKEN", "")))
     if name == "image":
@@ -133,7 +137,7 @@ for line in sys.stdin:
         if not params.get("cursor"):
             result = {"tools": definitions()[:3], "nextCursor": "more"}
     elif method == "tools/call" and params["name"] != "fail":
-        result = call(params["name"], params["arguments"].get("x"))
+        result = call(params["name"], params["arguments"])
     else:
         send(id=request["id"], error={"code": -32601, "message": "Not today."})
         continue
