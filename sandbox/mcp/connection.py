@@ -14,8 +14,8 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from sandbox.mcp.link import Link, Quota, ServerFailure
 from sandbox.models import JsonObject
+from sandbox.redaction import map_text
 from sandbox.scope import Scope
-from sandbox.store.redaction import map_text
 from sandbox.text import one_line, visible
 
 RECHECK_SECONDS = 60  # not every server says when its tools change
