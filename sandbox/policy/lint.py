@@ -9,7 +9,8 @@ from sandbox.policy.document import Where
 from sandbox.policy.judge import Judge
 from sandbox.policy.model import ToolFacts, ToolPolicy
 from sandbox.policy.provenance.values import declared_fields
-from sandbox.policy.traits import RUN_ANYTHING, Traits
+from sandbox.policy.traits import Traits
+from sandbox.tools.builtin.catalog import facts_of
 
 _HOST = "host(args.{})"
 # The words that mark an argument, in its name or format, and the helper that parses it.
@@ -140,10 +141,12 @@ def _on_provenance(tool: ToolPolicy, facts: ToolFacts, traits: Traits) -> Warnin
 
 def _open_network(facts: ToolFacts) -> str | None:
     """The places to which the model, and not the tool's code, decides what is sent."""
-    network = facts.grants.network
-    chooses = facts.builtin in ("http_request", *RUN_ANYTHING) or any(
-        _helper(name, {}) == _HOST for name in facts.schema.get("properties", {})
+    network, builtin = facts.grants.network, facts_of(facts.builtin)
+    chooses = (
+        builtin.checks_hosts
+        or builtin.runs_code
+        or any(_helper(name, {}) == _HOST for name in facts.schema.get("properties", {}))
     )
-    if facts.isolation != "kernel" and facts.builtin != "http_request" and (chooses or network):
+    if facts.isolation != "kernel" and not builtin.checks_hosts and (chooses or network):
         return "any host, since it is not confined"
     return ", ".join(str(d) for d in network if chooses or d.host.startswith("*")) or None

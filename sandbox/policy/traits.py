@@ -6,19 +6,7 @@ from dataclasses import dataclass
 from sandbox.grants import Destination, inside
 from sandbox.models import JsonObject, Verdict
 from sandbox.policy.model import Policy, ToolFacts, ToolPolicy
-
-# Built-in tools whose code settles the matter, confined or not: (has effects, reads outside text).
-_BUILT_IN = {
-    "calculator": (False, False),
-    "get_current_time": (False, False),
-    "read_file": (False, True),
-    "list_files": (False, True),
-    "write_file": (True, False),
-    "edit_file": (True, False),
-    "delete_file": (True, False),
-}
-RUN_ANYTHING = ("run_python", "run_command")
-_COMPUTE_ANYTHING = ("calculator", *RUN_ANYTHING)
+from sandbox.tools.builtin.catalog import facts_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +30,7 @@ def derive_traits(policy: Policy, facts: Mapping[str, ToolFacts]) -> dict[str, T
         derived = "untrusted" if reads else "neutral"
         overruled = None
         if tool.returns not in (None, "untrusted"):
-            if tool.returns != "neutral" and facts[name].builtin in _COMPUTE_ANYTHING:
+            if tool.returns != "neutral" and facts_of(facts[name].builtin).computes:
                 overruled = "the model can make it return anything. Remove `returns`."
             elif tool.returns != "neutral" and (writer := _memory_writer(tool, tools)):
                 overruled = (
@@ -80,8 +68,8 @@ def describe(tool: ToolPolicy, traits: Traits) -> list[str]:
 
 def _abilities(policy: Policy, tool: ToolPolicy, facts: ToolFacts) -> tuple[bool, bool]:
     files, network = facts.grants.files, facts.grants.network
-    if facts.builtin in _BUILT_IN:
-        effects, reads = _BUILT_IN[facts.builtin]
+    if (builtin := facts_of(facts.builtin)).is_fixed:
+        effects, reads = builtin.files == "write", builtin.files == "read"
     elif facts.isolation != "kernel":
         effects = reads = True
     else:
@@ -104,7 +92,7 @@ def _memory_writer(reader: ToolPolicy, tools: Mapping[str, ToolPolicy]) -> str |
 def _find_writer(name: str, reader: ToolFacts, writers: Mapping[str, ToolFacts]) -> str | None:
     readable = reader.grants.files.read + reader.grants.files.write
     for other, writer in writers.items():
-        if writer.isolation != "kernel" and writer.builtin in RUN_ANYTHING:
+        if writer.isolation != "kernel" and facts_of(writer.builtin).runs_code:
             return other
         if any(inside(a, b) or inside(b, a) for a in readable for b in writer.grants.files.write):
             return other
