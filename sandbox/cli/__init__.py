@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sandbox.cli import approvals, audit, call, demo, doctor, init, mcp, policy, run, serve
+from sandbox.cli import approvals, audit, call, demo, doctor, init, mcp, policy, run, serve, store
 from sandbox.cli.common import FAILED, WRONG_USAGE, note, say
 from sandbox.errors import PolicyError, SandboxError, ToolError
 
@@ -32,6 +32,7 @@ app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
 app.add_typer(policy.app, name="policy")
 app.add_typer(mcp.servers_app, name="servers")
+app.add_typer(store.app, name="store")
 app.add_typer(serve.tokens_app, name="tokens")
 
 

@@ -52,6 +52,8 @@ class Judge:
         if call.tool not in self.facts:
             return Decision(Verdict.DENY, _NOT_ALLOWED, ("The policy offers no such tool.",))
         try:
+            arguments = self.facts[call.tool].as_judged(call.arguments)
+            call = Call(call.id, call.run_id, call.tool, arguments)
             return self._decide(self.policy.tools[call.tool], call, context, memory)
         except _Denied as denied:
             return denied.decision

@@ -147,6 +147,6 @@ def _open_network(facts: ToolFacts) -> str | None:
         or builtin.runs_code
         or any(_helper(name, {}) == _HOST for name in facts.schema.get("properties", {}))
     )
-    if facts.isolation != "kernel" and not builtin.checks_hosts and (chooses or network):
+    if not facts.confined and not builtin.checks_hosts and (chooses or network):
         return "any host, since it is not confined"
     return ", ".join(str(d) for d in network if chooses or d.host.startswith("*")) or None

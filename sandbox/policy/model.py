@@ -1,11 +1,13 @@
 """A loaded policy, and what the judge needs to know of each tool."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from sandbox.errors import PolicyError
 from sandbox.grants import Destination, Grants
+from sandbox.isolation.backend import confines
 from sandbox.models import Isolation, JsonObject, MatchedRule, Verdict
 from sandbox.policy.budgets import Budget
 from sandbox.policy.conditions import Expression
@@ -83,7 +85,7 @@ class Policy:
     digest: str
     imports: tuple[Path, ...]
     workdir: Path
-    isolation: Literal["kernel", "process"]
+    isolation: str  # the name of a back end
     files: FilesSpec
     tools: dict[str, ToolPolicy]
     servers: dict[str, ServerPolicy]
@@ -104,3 +106,9 @@ class ToolFacts:
     grants: Grants
     isolation: Isolation
     builtin: str | None = None
+    # Adds the defaults that the tool applies for itself, so that leaving one out dodges no rule.
+    as_judged: Callable[[JsonObject], JsonObject] = dict
+
+    @property
+    def confined(self) -> bool:
+        return confines(self.isolation)

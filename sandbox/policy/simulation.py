@@ -4,10 +4,12 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any
 
-from sandbox.errors import InvalidArguments
+from sandbox.amounts import charged
+from sandbox.errors import InvalidArguments, OverBudget
 from sandbox.models import Call, Decision, Event, Json, JsonObject, Status, Verdict
 from sandbox.policy.document import Where
 from sandbox.policy.judge import Judge
@@ -23,7 +25,7 @@ class Simulation:
         self._context = context
         self._events: list[Event] = []
         self._memory = judge.memory(context, lambda after: self._events[after:])
-        self._spent: defaultdict[str, float] = defaultdict(float)
+        self._spent: defaultdict[str, Decimal] = defaultdict(Decimal)
 
     def add(self, kind: Any, text: str, **details: Any) -> None:
         self._events.append(Event(len(self._events) + 1, kind, text, **details))
@@ -34,10 +36,11 @@ class Simulation:
 
     def decide(self, call: Call) -> Decision:
         decision = self._judge.decide(call, self._context, self._memory)
-        for charge in decision.charges:
-            if self._spent[charge.account] + charge.amount > charge.maximum:
-                refusal = charge.refusal
-                return replace(decision, verdict=Verdict.DENY, reason=refusal, why=(refusal,))
+        try:
+            for charge in decision.charges:
+                charged(self._spent[charge.account], charge)
+        except OverBudget as error:
+            return replace(decision, verdict=Verdict.DENY, reason=str(error), why=(str(error),))
         return decision
 
     def assume(self, call: Call, status: Status, value: Json) -> None:
@@ -46,7 +49,7 @@ class Simulation:
         if decision.verdict is Verdict.DENY:
             raise ValueError(f"this earlier call is denied. {' '.join(decision.why)}")
         for charge in decision.charges:
-            self._spent[charge.account] += charge.amount
+            self._spent[charge.account] = charged(self._spent[charge.account], charge)
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         self.add("call", text, call=call, status=status, value=value, labels=decision.labels)
 

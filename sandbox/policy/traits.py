@@ -70,7 +70,7 @@ def _abilities(policy: Policy, tool: ToolPolicy, facts: ToolFacts) -> tuple[bool
     files, network = facts.grants.files, facts.grants.network
     if (builtin := facts_of(facts.builtin)).is_fixed:
         effects, reads = builtin.files == "write", builtin.files == "read"
-    elif facts.isolation != "kernel":
+    elif not facts.confined:
         effects = reads = True
     else:
         # The memory of a shared server outlives the run, as a file does.
@@ -92,7 +92,7 @@ def _memory_writer(reader: ToolPolicy, tools: Mapping[str, ToolPolicy]) -> str |
 def _find_writer(name: str, reader: ToolFacts, writers: Mapping[str, ToolFacts]) -> str | None:
     readable = reader.grants.files.read + reader.grants.files.write
     for other, writer in writers.items():
-        if writer.isolation != "kernel" and facts_of(writer.builtin).runs_code:
+        if not writer.confined and facts_of(writer.builtin).runs_code:
             return other
         if any(inside(a, b) or inside(b, a) for a in readable for b in writer.grants.files.write):
             return other
