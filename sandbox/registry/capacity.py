@@ -1,1 +1,0 @@
-from sandbox.registry.offer import Capacity as Capacity
