@@ -4,7 +4,6 @@ import os
 
 from sandbox.isolation.linux.kill_switch import KillSwitch
 from sandbox.isolation.linux.procfs import group_of
-from sandbox.isolation.linux.procfs import read_fields as read_fields
 from sandbox.models import JsonObject
 
 MOST_THREADS = 256
@@ -18,7 +17,7 @@ class Group:
         self.kill_switch = self.lifeline = KillSwitch(pid)
         self.limit: str | None = None  # the one that it was killed for
         self.shared_memory = 0
-        self.most_children = 0  # upper bounds, so that /proc is read only near a limit
+        self.most_children = 0  # these two are upper bounds, so /proc is read only near a limit
         self.most_threads = 0
         self.names: dict[str, set[str]] = {}  # for each address, the names that resolved to it
         self.connections: list[JsonObject] = []
