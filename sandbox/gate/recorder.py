@@ -60,7 +60,7 @@ class Recorder:
         if not (names := self.sensitive(state)):
             return _NOTHING
         if isinstance(state, Judged):
-            return Redaction(names, state.call.arguments)
+            return Redaction(names, state.call.arguments, state.offer.validator.names)
         return Redaction(names, state.parsed if isinstance(state, Parsed) else {})
 
     def tool_name(self, state: Received) -> str:
