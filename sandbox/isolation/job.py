@@ -1,6 +1,7 @@
 """What the back ends share in starting a process and in saying how it ended."""
 
 import os
+import signal
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -8,8 +9,6 @@ from typing import Any
 import sandbox
 from sandbox.grants import Grants
 from sandbox.isolation.backend import Code
-from sandbox.isolation.backend import Ending as Ending
-from sandbox.isolation.backend import Runner as Runner
 
 START_SECONDS = 60  # for a tool's imports, which the call's own timeout does not cover
 SAMPLE_SECONDS = 0.02  # between looks at what a call uses
@@ -21,15 +20,8 @@ CANCELLED = "The call was cancelled. It may have done part of its work."
 
 
 def crashed(code: int | None) -> str:
-    import signal
-
-    if code is None:
-        how = ""
-    elif code < 0:
-        how = f" ({signal.strsignal(-code)})"
-    else:
-        how = f" (exit code {code})"
-    return f"The tool's process ended before it answered{how}."
+    how = signal.strsignal(-code) if code and code < 0 else f"exit code {code}"
+    return "The tool's process ended before it answered" + ("." if code is None else f" ({how}).")
 
 
 def command(module: str) -> list[str]:

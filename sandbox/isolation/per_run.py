@@ -23,7 +23,7 @@ class Closable(Protocol):
 T = TypeVar("T", bound=Closable)
 
 
-class _Held(Generic[T]):
+class _Entry(Generic[T]):
     def __init__(self, thing: T) -> None:
         self.thing = thing
         self.users = 0
@@ -33,7 +33,7 @@ class _Held(Generic[T]):
 class _Table(Generic[T]):
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.by_run: dict[str, _Held[T]] = {}
+        self.by_run: dict[str, _Entry[T]] = {}
         self.timer: threading.Timer | None = None
 
 
@@ -58,24 +58,24 @@ class PerRun(Generic[T]):
         with table.lock:
             if self._is_closed:
                 raise IsolationError("the executor was closed")
-            held = table.by_run.get(run_id) or table.by_run.setdefault(run_id, _Held(make()))
-            held.users += 1
+            entry = table.by_run.get(run_id) or table.by_run.setdefault(run_id, _Entry(make()))
+            entry.users += 1
             surplus = self._take_idle(table, 0, len(table.by_run) - self._most)
             self._set_timer(table)
         try:
             _close(surplus)
-            yield held.thing
+            yield entry.thing
         finally:
             with table.lock:
-                held.users -= 1
-                held.last_used = time.monotonic()
+                entry.users -= 1
+                entry.last_used = time.monotonic()
 
     def end_run(self, run_id: str) -> None:
         """Close the run's thing, even if a call is using it. A later call gets a new one."""
         if table := self._tables.peek():
             with table.lock:
-                held = table.by_run.pop(run_id, None)
-            _close([held] if held else [])
+                entry = table.by_run.pop(run_id, None)
+            _close([entry] if entry else [])
 
     def close(self) -> None:
         self._is_closed = True
@@ -86,11 +86,11 @@ class PerRun(Generic[T]):
                     table.timer.cancel()
             _close(everything)
 
-    def _take_idle(self, table: _Table[T], seconds: float, most: int) -> list[_Held[T]]:
+    def _take_idle(self, table: _Table[T], seconds: float, most: int) -> list[_Entry[T]]:
         if most <= 0:
             return []
         cutoff = time.monotonic() - seconds
-        unused = sorted((h.last_used, run) for run, h in table.by_run.items() if not h.users)
+        unused = sorted((e.last_used, run) for run, e in table.by_run.items() if not e.users)
         return [table.by_run.pop(run) for used, run in unused[:most] if used <= cutoff]
 
     def _set_timer(self, table: _Table[T]) -> None:
@@ -107,9 +107,9 @@ class PerRun(Generic[T]):
         _close(expired)
 
 
-def _close(ended: list[_Held[T]]) -> None:
-    for held in ended:
+def _close(ended: list[_Entry[T]]) -> None:
+    for entry in ended:
         try:
-            held.thing.close()
+            entry.thing.close()
         except Exception:
             log.exception("Something that belonged to a run could not be closed")

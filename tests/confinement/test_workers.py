@@ -231,7 +231,7 @@ def test_a_killed_template_or_ready_worker_is_replaced(python, victims, are_gone
 
 
 def test_an_idle_template_is_retired(python, monkeypatch, are_gone):
-    monkeypatch.setattr("sandbox.isolation.linux.template.IDLE_SECONDS", 0.2)
+    monkeypatch.setattr("sandbox.isolation.linux.runner.IDLE_SECONDS", 0.2)
     call = python()
     assert are_gone([value(call("import os; os.getppid()"))], within=5)
     assert value(call("2")) == 2

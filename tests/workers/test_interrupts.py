@@ -21,7 +21,7 @@ from sandbox.audit import AuditLog
 def interrupted_call(step):
     def count(frame, event, argument):
         nonlocal step
-        if (step := step - 1) == 0:
+        if frame.f_code is not interrupted_call.__code__ and (step := step - 1) == 0:
             signal.raise_signal(signal.SIGINT)
     try:
         sys.setprofile(count)

@@ -1,8 +1,8 @@
 """What the host knows of one process group: a worker with its descendants, or a template."""
 
 import os
+from collections.abc import Callable
 
-from sandbox.isolation.linux.kill_switch import KillSwitch
 from sandbox.isolation.linux.procfs import group_of
 from sandbox.models import JsonObject
 
@@ -11,10 +11,10 @@ _MOST_RECORDED = 100
 
 
 class Group:
-    def __init__(self, pid: int, scratch: str) -> None:
+    def __init__(self, pid: int, scratch: str, kill: Callable[[], None]) -> None:
         self.pid = pid
         self.scratch = scratch
-        self.kill_switch = self.lifeline = KillSwitch(pid)
+        self.kill = kill
         self.limit: str | None = None  # the one that it was killed for
         self.shared_memory = 0
         self.most_children = 0  # these two are upper bounds, so /proc is read only near a limit
@@ -28,7 +28,7 @@ class Group:
 
     def stop_at(self, limit: str) -> None:
         self.limit = self.limit or limit
-        self.kill_switch.kill()
+        self.kill()
 
     def members(self) -> list[int]:
         return [int(name) for name in os.listdir("/proc") if group_of(name) == self.pid]

@@ -1,108 +1,297 @@
-"""Runs a tool's calls behind the kernel's wall."""
+"""Runs a tool's calls behind the kernel's wall, in workers that are forked ahead of time."""
 
+import logging
+import math
+import os
+import resource
+import select
+import socket
+import subprocess  # nosec B404
 import threading
+import time
+from collections import deque
 from collections.abc import Mapping
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 
 from sandbox.errors import IsolationError
 from sandbox.forks import PerProcess
 from sandbox.grants import Grants
 from sandbox.isolation import job
 from sandbox.isolation.backend import Code, Ending, Runner
-from sandbox.isolation.child import messages
+from sandbox.isolation.child import kernel, messages
+from sandbox.isolation.linux.procfs import read_fields
+from sandbox.isolation.linux.slots import Slot
+from sandbox.isolation.linux.supervisor import Supervisor
 from sandbox.isolation.linux.template import Template
 from sandbox.isolation.linux.worker import Worker
 from sandbox.models import Call, Json
 from sandbox.scope import Scope
 
+SPARE_WORKERS = 2
+IDLE_SECONDS = 300
 _ATTEMPTS = 5  # to find a live worker. Nothing has been sent yet, so nothing can run twice.
-_COLLECT_SECONDS = 10
+_DESCRIPTORS = 20  # that the host holds for an idle template and its spare workers
+
+log = logging.getLogger(__name__)
+
+_running: PerProcess[set["Pool"]] = PerProcess(set)
 
 
 class KernelRunner(Runner):
     def __init__(self, code: Code, grants: Grants) -> None:
-        self._code = code
-        self._grants = grants
+        self._code, self._grants = code, grants
         self._closed = False
-        self._lock = PerProcess(threading.Lock)
-        self._templates: PerProcess[list[Template]] = PerProcess(
-            list
-        )  # all but the last are ending
+        # All pools but the last are ending.
+        self._pools = PerProcess(lambda: (threading.Lock(), list[Pool]()))
 
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         request = messages.request(call, context)
-        try:
-            template, worker = self._take()
-        except OSError as error:
-            raise IsolationError(str(error)) from None
+        pool, worker = self._take()
         ending, must_wait = Ending(), True
         try:
             with scope.on_cancel(worker.cancel):
-                ending = worker.exchange(request, self._grants, template.inherited_memory)
-            must_wait = self._must_wait(worker, ending)
+                ending = worker.exchange(request, pool.inherited_memory)
+            must_wait = worker.must_be_awaited(ending)
         finally:
-            template.finish(worker)
+            pool.finish(worker)
             if must_wait:
-                self._await_end(worker, ending)
-        if ending.reply and ending.reply.refused and template.has_lost_sources():
-            template.retire("its source files changed")
+                worker.await_end(ending)
+        if ending.reply and ending.reply.refused and pool.template.has_lost_sources():
+            pool.retire("its source files changed")
         return ending
 
     def close(self) -> None:
         self._closed = True
-        with self._lock.get():
-            for template in self._templates.get():
-                template.stop("the executor was closed")
-            for template in self._templates.get():
-                template.join()
+        lock, pools = self._pools.get()
+        with lock:
+            for pool in pools:
+                pool.stop("the executor was closed")
+            for pool in pools:
+                pool.join()
 
-    def _take(self) -> tuple[Template, Worker]:
+    def _take(self) -> tuple["Pool", Worker]:
         for _ in range(_ATTEMPTS):
-            template = self._current()
-            worker = template.take()
-            if worker and not worker.has_died():
-                return template, worker
-            if worker:
-                template.finish(worker)
-            elif not template.has_started:
+            try:
+                pool = self._current()
+            except OSError as error:
+                raise IsolationError(str(error)) from None
+            if worker := pool.take():
+                if not worker.has_died():
+                    return pool, worker
+                pool.finish(worker)
+            elif not pool.has_started:
                 break
-        raise IsolationError(template.problem or "its workers keep dying")
+        raise IsolationError(pool.problem or "its workers keep dying")
 
-    def _current(self) -> Template:
-        with self._lock.get():
+    def _current(self) -> "Pool":
+        lock, pools = self._pools.get()
+        with lock:
             if self._closed:
                 raise IsolationError("the executor was closed")
-            templates = self._templates.get()
-            for template in templates[-1:]:
-                if not template.problem and template.snapshot.is_current():
-                    return template
-                template.retire("its granted paths changed")
-            templates[:] = [old for old in templates if not old.has_ended()]
-            templates.append(Template(self._code, self._grants))
-            return templates[-1]
+            for pool in pools[-1:]:
+                if not pool.problem and pool.template.snapshot.is_current():
+                    return pool
+                pool.retire("its granted paths changed")
+            pools[:] = [old for old in pools if old in _running.get()]
+            pools.append(Pool(self._code, self._grants))
+            return pools[-1]
 
-    def _must_wait(self, worker: Worker, ending: Ending) -> bool:
-        """A killed worker runs nothing more, but the kernel takes a while to clear it away."""
-        if ending.reply is None:
-            return True
-        # Only then is it known what its children used, which is little if the call was brief.
-        was_brief = ending.usage.seconds < job.SAMPLE_SECONDS
-        return worker.most_children > 0 and not (was_brief and worker.is_alone())
 
-    def _await_end(self, worker: Worker, ending: Ending) -> None:
-        worker.collected.wait(_COLLECT_SECONDS)
-        cpu, peak = worker.final_usage
-        usage = ending.usage
-        ending.usage = replace(
-            usage,
-            cpu_seconds=max(cpu, usage.cpu_seconds or 0),
-            peak_memory=max(peak, usage.peak_memory or 0),
-        )
-        if ending.reply is not None or ending.limit or ending.problem:
-            return
-        if worker.cancelled:
-            ending.problem = job.CANCELLED
-        elif cpu > self._grants.limits.cpu:
-            ending.limit = "cpu"
+class Pool:
+    """One template's workers. Callers `take` and `finish` them; its own thread does the rest."""
+
+    def __init__(self, code: Code, grants: Grants, spare: int = SPARE_WORKERS) -> None:
+        self.inherited_memory = 0
+        self.has_started = False
+        self.problem: str | None = None  # why it hands out no more workers
+        self.last_used = time.monotonic()
+        self._grants, self._spare = grants, spare
+        self._changed = threading.Condition()
+        self._ready: deque[Worker] = deque()
+        self._busy: set[Worker] = set()
+        self._waiting = 0
+        self._workers: dict[int, Worker] = {}
+        self._forking: dict[bytes, tuple[Slot, socket.socket]] = {}
+        self._data_limit = 0
+        self._supervisor: Supervisor | None = None
+        self._poll = select.poll()
+        _make_room()
+        with ExitStack() as resources:
+            self._waker, self._woken = map(resources.enter_context, socket.socketpair())
+            self.template = Template(code, grants, resources, self._wake)
+            self._resources = resources.pop_all()
+        self._control, self._slots = self.template.control, self.template.slots
+        self._thread = threading.Thread(target=self._serve, name="sandbox-template", daemon=True)
+        _running.get().add(self)
+        self._thread.start()
+
+    def take(self) -> Worker | None:
+        """None if the template has ended."""
+        with self._changed:
+            self.last_used = time.monotonic()
+            self._waiting += 1
+            try:
+                while not self._ready and not self.problem:
+                    self._wake()
+                    if not self._changed.wait(job.START_SECONDS):
+                        self.stop(f"no worker was ready within {job.START_SECONDS} s")
+            finally:
+                self._waiting -= 1
+            if self.problem:
+                return None
+            worker = self._ready.popleft()
+            self._busy.add(worker)
+            return worker
+
+    def finish(self, worker: Worker) -> None:
+        worker.kill()
+        with self._changed:
+            self._busy.remove(worker)
+            with suppress(OSError):
+                self._control.send(messages.encode(b"collect", worker.pid), socket.MSG_NOSIGNAL)
+            if self.problem:
+                self._changed.notify_all()
+                self._wake()
+
+    def retire(self, why: str) -> None:
+        """End once the calls that are under way have."""
+        with self._changed:
+            self.problem = self.problem or why
+            self._changed.notify_all()
+            self._wake()
+
+    def retire_if_idle(self) -> bool:
+        with self._changed:
+            if is_idle := self.has_started and not (self._busy or self._waiting):
+                self.retire("it was idle")
+            return is_idle
+
+    def stop(self, why: str) -> None:
+        """End now."""
+        with self._changed:
+            self.retire(why)
+            for worker in self._busy:
+                worker.cancel()
+
+    def join(self) -> None:
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _wake(self) -> None:
+        with suppress(OSError):
+            self._waker.send(b"!", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+    def _serve(self) -> None:
+        self._poll.register(self._control, select.POLLIN)
+        self._poll.register(self._woken, select.POLLIN)
+        while self._busy or not self.problem:
+            try:
+                self._step()
+            except (IsolationError, OSError) as error:
+                self.retire(str(error))  # calls under way still need their supervisor
+            except Exception:
+                log.exception("A template's thread failed")
+                self.stop("its supervisor failed")
+                break
+        self._clear_up()
+
+    def _step(self) -> None:
+        events = self._poll.poll(IDLE_SECONDS * 1000)
+        if not events and time.monotonic() - self.last_used >= IDLE_SECONDS:
+            self.retire_if_idle()
+        for descriptor, event in events:
+            if descriptor == self._control.fileno():
+                self._read_message()
+            elif descriptor == self._woken.fileno():
+                self._woken.recv(4096)
+            elif self._supervisor and event & select.POLLIN:
+                self._supervisor.answer_next()
+                if len(events) == 1:
+                    return  # a fork now would take a core from the call that is under way
+            else:  # no process is left to ask
+                self._poll.unregister(descriptor)
+        while self.has_started and not self.problem and self._is_short_of_workers():
+            self._fork()
+
+    def _is_short_of_workers(self) -> bool:
+        wanted = max(self._spare, min(self._waiting, 8))
+        return len(self._ready) + len(self._forking) < wanted and not self._slots.is_backed_up()
+
+    def _read_message(self) -> None:
+        message, descriptors, *_ = socket.recv_fds(self._control, 8192, 1, socket.MSG_CMSG_CLOEXEC)
+        verb, fields = messages.decode(message)
+        if verb == b"ready":
+            self._admit(*fields)
+        elif verb == b"collected":
+            pid, code, cpu, peak = fields
+            worker = self._workers.pop(pid)
+            worker.exit_code, worker.final_usage = code, (cpu, peak)
+            worker.collected.set()
+            worker.release()
+            self._slots.give_back(worker.slot)
+        elif verb == b"confined" and not self._supervisor:
+            own = self.template.group
+            self._supervisor = Supervisor(descriptors[0], self._grants, self._workers, own)
+            self._resources.callback(self._supervisor.listener.close)
+            self._poll.register(self._supervisor.listener, select.POLLIN)
+        elif verb == b"started" and self._supervisor:
+            size = read_fields(f"/proc/{self.template.group.pid}/status")
+            self.inherited_memory = size.get("RssAnon", 0)
+            self._data_limit = size.get("VmData", 0) + self._grants.limits.memory
+            self.has_started = True
         else:
-            ending.problem = job.crashed(worker.exit_code)
+            self._poll.unregister(self._control)
+            why = fields[0] if verb == b"failed" else b"its template process ended"
+            raise IsolationError(why.decode(errors="replace"))
+
+    def _fork(self) -> None:
+        slot = self._slots.take()
+        folder = os.fsencode(slot.folder)
+        ours, theirs = socket.socketpair()
+        self._forking[folder] = slot, ours
+        with theirs:
+            ours.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+            theirs.setblocking(True)
+            order = messages.encode(b"fork", folder)
+            socket.send_fds(self._control, [order], [theirs.fileno(), slot.ruleset.fileno()])
+
+    def _admit(self, pid: int, folder: bytes) -> None:
+        # The host is about to be able to kill this group, so the template's word is not enough.
+        if os.getsid(pid) != self.template.group.pid or os.getpgid(pid) != pid:
+            raise IsolationError("its template named a process that is not its own")
+        worker = self._workers[pid] = Worker(pid, *self._forking.pop(folder), self._grants)
+        limits = self._grants.limits
+        kernel.limit(pid, resource.RLIMIT_DATA, self._data_limit)
+        kernel.limit(pid, resource.RLIMIT_FSIZE, limits.disk)
+        kernel.limit(pid, resource.RLIMIT_CPU, math.ceil(limits.cpu) + 1)  # the meter is first
+        with self._changed:
+            self._ready.append(worker)
+            self._changed.notify()
+
+    def _clear_up(self) -> None:
+        workers = list(self._workers.values())
+        for worker in workers:
+            worker.kill()
+        self._control.shutdown(socket.SHUT_RDWR)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._busy)
+        for worker in workers:
+            worker.release()
+        for _, channel in self._forking.values():
+            channel.close()
+        # The template collects its workers before it exits: a container may have no init to do so.
+        with suppress(subprocess.TimeoutExpired):
+            self.template.process.wait(1 if self.has_started else 0)
+        for worker in workers:
+            worker.collected.set()
+        self._resources.close()
+        _running.get().discard(self)
+
+
+def _make_room() -> None:
+    """Templates take at most half of the host's descriptors. Those idle longest make way."""
+    running = _running.get()
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 // _DESCRIPTORS
+    for pool in sorted(running.copy(), key=lambda pool: pool.last_used):
+        if len(running) >= most and pool.retire_if_idle():
+            pool.join()

@@ -16,7 +16,7 @@ from sandbox.isolation import job
 from sandbox.isolation.backend import Code
 from sandbox.isolation.child import messages, program
 from sandbox.isolation.linux.meter import Meter
-from sandbox.isolation.linux.template import Template
+from sandbox.isolation.linux.runner import Pool
 from sandbox.models import JsonObject
 
 _NO_CPU_LIMIT = 10**9  # it serves many calls, each with a timeout of its own
@@ -30,16 +30,16 @@ class Service:
         limits = replace(grants.limits, cpu=_NO_CPU_LIMIT, processes=grants.limits.processes or 1)
         grants = replace(grants, limits=limits)
         code = Code(pickle.dumps(program.Launcher()), tuple(libraries))
-        self._template = Template(code, grants, spare=0)
-        worker = self._template.take()
+        self._pool = Pool(code, grants, spare=0)
+        worker = self._pool.take()
         if worker is None:
-            raise IsolationError(self._template.problem)
+            raise IsolationError(self._pool.problem)
         self._worker = worker
         # A copy, since the worker's own is closed whenever the process has been collected.
         self._stream = worker.channel.dup()
         self._stream.setblocking(True)
         self.output: IO[bytes] = self._stream.makefile("rb")
-        self.is_current = self._template.snapshot.is_current
+        self.is_current = self._pool.template.snapshot.is_current
         self._closing = threading.Event()
         self._meter = Meter(worker, grants, 0)
         self._watcher = threading.Thread(target=self._watch, name="sandbox-service", daemon=True)
@@ -69,19 +69,19 @@ class Service:
         return ""
 
     def kill(self) -> None:
-        self._worker.kill_switch.kill()
+        self._worker.kill()
         with suppress(OSError):
             self._stream.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._closing.set()
         self._watcher.join()
-        self._template.join()
+        self._pool.join()
         self._stream.close()
 
     def _watch(self) -> None:
         while not self._closing.wait(job.WATCH_SECONDS):
             if limit := self._meter.passed_limit():
                 self._worker.stop_at(limit)
-        self._template.finish(self._worker)
-        self._template.stop("it was closed")
+        self._pool.finish(self._worker)
+        self._pool.stop("it was closed")

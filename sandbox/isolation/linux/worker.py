@@ -1,12 +1,15 @@
-"""The host's end of one worker."""
+"""The host's end of one worker: sends it a call, watches it, and kills it."""
 
+import fcntl
 import os
 import select
+import signal
 import socket
 import threading
 import time
 from contextlib import suppress
 
+from sandbox import forks
 from sandbox.grants import Grants
 from sandbox.isolation import job
 from sandbox.isolation.backend import Ending
@@ -19,11 +22,14 @@ from sandbox.isolation.linux.slots import Slot
 from sandbox.models import Usage
 
 _CHUNK = 1 << 16
+_COLLECT_SECONDS = 10
 
 
 class Worker(Group):
-    def __init__(self, pid: int, slot: Slot, channel: socket.socket) -> None:
-        super().__init__(pid, slot.folder)
+    def __init__(self, pid: int, slot: Slot, channel: socket.socket, grants: Grants) -> None:
+        self._switch = KillSwitch(pid)
+        super().__init__(pid, slot.folder, self._switch.kill)
+        self._grants = grants
         self.slot = slot
         self.channel = channel
         self.cancelled = False
@@ -38,19 +44,13 @@ class Worker(Group):
         """Before its call, a worker's channel is readable only once it has closed."""
         return bool(self._poll.poll(0))
 
-    def is_alone(self) -> bool:
-        """Orphans become its children, so with no child it has no descendant either."""
-        with suppress(OSError), open(f"/proc/{self.pid}/task/{self.pid}/children", "rb", 0) as file:
-            return not self.most_threads and not file.read(1)
-        return False
-
     def cancel(self) -> None:
         self.cancelled = True
-        self.kill_switch.kill()
+        self.kill()
 
-    def exchange(self, request: bytes, grants: Grants, inherited: int) -> Ending:
+    def exchange(self, request: bytes, inherited: int) -> Ending:
         """Send the call, and wait for the reply or a limit. The worker is left alive."""
-        started = time.monotonic()
+        started, grants = time.monotonic(), self._grants
         with suppress(OSError):  # its death shows below
             self.channel.sendall(request, socket.MSG_NOSIGNAL)
         meter = Meter(self, grants, inherited)
@@ -63,8 +63,30 @@ class Worker(Group):
         ending.connections = tuple(self.connections)
         return ending
 
+    def must_be_awaited(self, ending: Ending) -> bool:
+        """Only once it is collected is it known how it died, and what its children used."""
+        if ending.reply is None:
+            return True
+        was_brief = ending.usage.seconds < job.SAMPLE_SECONDS  # so its children used little
+        return self.most_children > 0 and not (was_brief and self._is_alone())
+
+    def await_end(self, ending: Ending) -> None:
+        """Wait until the killed group is gone, and complete `ending`."""
+        self.collected.wait(_COLLECT_SECONDS)
+        (cpu, peak), usage = self.final_usage, ending.usage
+        cpu, peak = max(cpu, usage.cpu_seconds or 0), max(peak, usage.peak_memory or 0)
+        ending.usage = Usage(usage.seconds, cpu, peak)
+        if ending.reply is not None or ending.limit or ending.problem:
+            return
+        if self.cancelled:
+            ending.problem = job.CANCELLED
+        elif cpu > self._grants.limits.cpu:
+            ending.limit = "cpu"
+        else:
+            ending.problem = job.crashed(self.exit_code)
+
     def release(self) -> None:
-        self.kill_switch.close()
+        self._switch.close()
         self.channel.close()
         os.close(self._status)
 
@@ -97,6 +119,12 @@ class Worker(Group):
         except OSError:
             return b""
 
+    def _is_alone(self) -> bool:
+        """Orphans become its children, so with no child it has no descendant either."""
+        with suppress(OSError), open(f"/proc/{self.pid}/task/{self.pid}/children", "rb", 0) as file:
+            return not self.most_threads and not file.read(1)
+        return False
+
     def _is_gone(self) -> bool:
         """A child may be holding the channel of a worker that has died."""
         return process_state(self.pid)[:1] in ([], [b"Z"]) and not self._poll.poll(0)
@@ -109,3 +137,55 @@ class Worker(Group):
             return cpu, int(status.split(b"\nVmHWM:", 1)[1].split(None, 1)[0]) * 1024
         except (OSError, IndexError):
             return 0.0, 0
+
+
+class _Switches:
+    """A forked host closes its copies, which would keep its parent's workers alive."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.open: set[KillSwitch] = set()
+        forks.register(self)
+
+    def before_fork(self) -> None:
+        self.lock.acquire()
+
+    def after_fork(self, in_child: bool) -> None:
+        if not in_child:
+            self.lock.release()
+            return
+        self.lock = threading.RLock()
+        for switch in list(self.open):
+            switch.close()
+
+
+_switches = _Switches()
+
+
+class KillSwitch:
+    """A pipe whose "ready" signal is SIGKILL, addressed to the group.
+
+    Only the host holds its ends, so no worker can undo it. Whichever end closes first makes the
+    other ready. The kernel remembers the group itself, so a reused id is never hit.
+    """
+
+    def __init__(self, group: int) -> None:
+        with _switches.lock:
+            self._ends: tuple[int, ...] = os.pipe()
+            _switches.open.add(self)
+        for end in self._ends:
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+
+    def kill(self) -> None:
+        with _switches.lock, suppress(BlockingIOError):
+            if self._ends:
+                os.write(self._ends[1], b"!")
+
+    def close(self) -> None:
+        with _switches.lock:
+            for end in self._ends:
+                os.close(end)
+            self._ends = ()
+            _switches.open.discard(self)
