@@ -41,7 +41,9 @@ class Registry:
         self.secrets: Final = resolver.secrets
         self.offers: Final = MappingProxyType(_OfferMaker(resolver, own).offers(dry=dry))
         facts = {
-            name: ToolFacts(o.schema, o.description, o.grants, o.isolation, o.builtin)
+            name: ToolFacts(
+                o.schema, o.description, o.grants, o.isolation, o.builtin, o.validator.as_judged
+            )
             for name, o in self.offers.items()
         }
         self.shown_names: Final = shown_names(self.offers)
