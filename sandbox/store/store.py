@@ -94,7 +94,9 @@ class Store:
     @property
     def protected(self) -> tuple[Path, ...]:
         """What must be hidden from every tool: this store, and the user's others."""
-        return (*self.database.files, state_folder())
+        files = self.database.files
+        neighbours = (path.with_name("*.db.key") for path in files if path.suffix == ".key")
+        return (*files, *neighbours, state_folder())
 
     @property
     def key(self) -> Key:
