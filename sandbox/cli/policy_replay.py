@@ -10,10 +10,10 @@ from sandbox.errors import InvalidArguments
 from sandbox.models import Call, Event, JsonObject, Status
 from sandbox.policy import Judge, Memory
 from sandbox.policy.simulation import Validate
+from sandbox.redaction import REDACTED
 from sandbox.store import runs
 from sandbox.store.database import Sql
 from sandbox.store.records import Record
-from sandbox.store.redaction import REDACTED
 
 
 @dataclass(frozen=True, slots=True)
