@@ -2,6 +2,6 @@
 
 from sandbox.store.database import Statement
 from sandbox.store.records import Entry
-from sandbox.store.store import Change, Check, Store, Writer, open_store, state_folder
+from sandbox.store.store import Change, Check, Store, open_store, state_folder
 
-__all__ = ["Change", "Check", "Entry", "Statement", "Store", "Writer", "open_store", "state_folder"]
+__all__ = ["Change", "Check", "Entry", "Statement", "Store", "open_store", "state_folder"]

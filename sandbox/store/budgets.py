@@ -45,19 +45,6 @@ def plan(
     return statements, None
 
 
-def check(sql: Sql, run_id: str, charges: Iterable[Charge]) -> None:
-    if refusal := plan(sql, run_id, charges)[1]:
-        raise refusal
-
-
-def reserve(sql: Sql, run_id: str, charges: Iterable[Charge]) -> None:
-    for charge in charges:
-        statements, refusal = plan(sql, run_id, [charge])
-        if refusal:
-            raise refusal
-        sql(*statements[0])
-
-
 @lru_cache(maxsize=1024)
 def _hashed(account: str) -> str:
     """An account's name may hold an argument, of any length or secrecy."""

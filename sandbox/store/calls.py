@@ -9,12 +9,12 @@ why an approval is used once, whoever races for it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 
 from sandbox.models import Charge, JsonObject, Status
 from sandbox.store.database import Sql, Statement
 from sandbox.store.records import APPROVED, RUNNING, Entry, Record, now, select
-from sandbox.store.store import Change, Check, Store, Writer
+from sandbox.store.store import Change, Check, Store
 
 EXPIRED = "The request for approval expired, so the call did not run."
 CUT_OFF = (
@@ -34,18 +34,6 @@ class Overtaken(Exception):
     """Another thread or process moved the call on first. Never leaves the package."""
 
 
-@dataclass(frozen=True, slots=True)
-class RequestRow:
-    call_id: str
-    run_id: str
-    seq: int  # of the call's latest record
-    status: str  # pending, approved, or rejected and not yet collected by its run
-    expires: int
-    fingerprint: str  # the same for the same call of the same tool
-    private: str  # JSON that the log holds only a digest of: nothing in it is redacted
-    edited: str | None = None
-
-
 def latest(sql: Sql, call_id: str) -> Record | None:
     return next(iter(select(sql, "call_id = ? ORDER BY seq DESC LIMIT 1", call_id)), None)
 
@@ -58,49 +46,6 @@ def standing(sql: Sql, call_id: str) -> Record | None:
 
 def history(sql: Sql, call_id: str) -> list[Record]:
     return select(sql, "call_id = ? ORDER BY seq", call_id) if call_id else []
-
-
-def expect(sql: Sql, call_id: str, seq: int) -> None:
-    """`seq` is 0 for a call that should have no record yet."""
-    [(found,)] = sql("SELECT max(seq) FROM records WHERE call_id = ?", (call_id,))
-    if (found or 0) != seq:
-        raise Overtaken
-
-
-def requests(
-    sql: Sql, condition: str, *values: object, limit: int | None = None
-) -> list[RequestRow]:
-    statement = f"SELECT * FROM requests WHERE {condition} ORDER BY seq LIMIT ?"  # nosec B608
-    return [RequestRow(*row) for row in sql(statement, (*values, limit or 2**62))]
-
-
-def add_request(
-    sql: Sql, record: Record, expires: int, fingerprint: str, private: str
-) -> RequestRow:
-    row = (record.call_id, record.run_id, record.seq, record.status, expires, fingerprint, private)
-    sql("INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", row)
-    return RequestRow(*row)
-
-
-def answer_request(sql: Sql, answer: Record, edited: str | None) -> None:
-    sql(
-        "UPDATE requests SET seq = ?, status = ?, edited = ? WHERE call_id = ?",
-        (answer.seq, answer.status, edited, answer.call_id),
-    )
-
-
-def drop_request(sql: Sql, call_id: str) -> None:
-    sql("DELETE FROM requests WHERE call_id = ?", (call_id,))
-
-
-def use_request(sql: Sql, row: RequestRow) -> None:
-    if row.expires <= now():
-        raise Overtaken
-    drop_request(sql, row.call_id)
-
-
-def mark_running(sql: Sql, record: Record, owner: int) -> None:
-    sql("INSERT INTO running VALUES (?, ?)", (record.seq, owner))
 
 
 def move(
@@ -123,7 +68,7 @@ def move(
     if after is not None:
         checks = (Check(_HAS_MOVED, (entry.call_id, after), Overtaken), *checks)
     if starts:
-        owner = store.database.presence()
+        owner = store.database.owner_id()
         statements = (Statement(_START, (entry.call_id, owner)), *statements)
     elif entry.kind == "outcome":
         statements = (Statement(_STOP, (entry.call_id,)), *statements)
@@ -152,15 +97,11 @@ def _end_later(store: Store, started: Record, status: str, body: JsonObject) -> 
     store.retry(end)
 
 
-def finish(store: Store | Writer, started: Record, status: str, body: JsonObject) -> Record:
+def finish(store: Store, started: Record, status: str, body: JsonObject) -> Record:
     """End a running call. If that fails, it raises, and is tried again in the background.
 
     It also follows `unknown`: a process that only lost its connection still has the last word.
     """
-    if isinstance(store, Writer):
-        store.sql("DELETE FROM running WHERE seq = ?", (started.seq,))
-        return store.append("outcome", started.run_id, body, started.call_id, started.tool, status)
-
     try:
         return move(store, started.followed_by("outcome", status, body))
     except BaseException:
@@ -168,32 +109,26 @@ def finish(store: Store | Writer, started: Record, status: str, body: JsonObject
         raise
 
 
-finish_later = _end_later
-
-
-def withdraw(writer: Writer, last: Record, body: JsonObject) -> None:
-    """End a request that nobody has rejected, and that can no longer be used."""
-    drop_request(writer.sql, last.call_id)
-    writer.append("outcome", last.run_id, body, last.call_id, last.tool, Status.REJECTED)
-
-
 def settle(store: Store) -> None:
     """End the calls whose process has died, and the requests whose time is up."""
-    database = store.database
-    owners = database.read("SELECT DISTINCT owner FROM running")
-    dead = [owner for (owner,) in owners if not database.is_alive(owner)]
-    if not dead and not database.read(
-        "SELECT 1 FROM requests WHERE expires <= ? LIMIT 1", (now(),)
-    ):
-        return
-    with store.write() as writer:
-        sql = writer.sql
-        for owner in dead:
+    sql = store.read
+    for (owner,) in sql("SELECT DISTINCT owner FROM running"):
+        if not store.database.is_alive(owner):
             for started in select(sql, "seq IN (SELECT seq FROM running WHERE owner = ?)", owner):
-                finish(writer, started, Status.UNKNOWN, {"content": CUT_OFF})
-        for row in requests(sql, "expires <= ?", now()):
-            last = latest(sql, row.call_id)
-            if last is not None and last.status in (Status.PENDING, APPROVED):
-                withdraw(writer, last, {"content": EXPIRED, "expired": True})
-            else:
-                drop_request(sql, row.call_id)
+                ending = started.followed_by("outcome", Status.UNKNOWN, {"content": CUT_OFF})
+                with suppress(Overtaken):
+                    move(store, ending, after=started.seq)
+    for (call_id,) in sql("SELECT call_id FROM requests WHERE expires <= ?", (now(),)):
+        with suppress(Overtaken):
+            end_request(store, call_id, {"content": EXPIRED, "expired": True})
+
+
+def end_request(store: Store, call_id: str, body: JsonObject) -> None:
+    """Remove a request, and reject its call if that is still open."""
+    deletion = [Statement("DELETE FROM requests WHERE call_id = ?", (call_id,))]
+    last = latest(store.read, call_id)
+    if last is None or last.status not in (Status.PENDING, APPROVED):
+        store.commit(Change([], statements=deletion))
+    else:
+        ending = last.followed_by("outcome", Status.REJECTED, body)
+        move(store, ending, after=last.seq, statements=deletion)

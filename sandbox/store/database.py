@@ -114,7 +114,7 @@ class Database(ABC):
         """Make the place for a new store's tables."""
 
     @abstractmethod
-    def presence(self) -> int:
+    def owner_id(self) -> int:
         """A number that `is_alive` confirms to anyone for as long as this process lives."""
 
     @abstractmethod

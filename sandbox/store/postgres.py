@@ -81,7 +81,7 @@ class Postgres(Database):
             if not sql("SELECT 1 FROM pg_namespace WHERE nspname = 'sandbox'"):
                 sql("CREATE SCHEMA sandbox")
 
-    def presence(self) -> int:
+    def owner_id(self) -> int:
         return self._owner
 
     def is_alive(self, owner: int) -> bool:

@@ -85,7 +85,7 @@ class Sqlite(Database):
                     raise
                 time.sleep(0.01)
 
-    def presence(self) -> int:
+    def owner_id(self) -> int:
         if self.closed:
             raise self.failure("it has been closed")
         try:

@@ -107,7 +107,7 @@ class Store:
     def prepare_to_write(self) -> None:
         """Fail at start-up, and not at the first call. The files to protect then all exist."""
         self._refuse_if_restored(self.read, reads_head=True)
-        self.database.presence()
+        self.database.owner_id()
         head = self.database.head_file
         if not os.access(head.parent, os.W_OK):
             raise StoreError(f"The log's head {head} cannot be written. Make its folder writable.")

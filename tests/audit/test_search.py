@@ -5,7 +5,7 @@ import pytest
 
 from sandbox.audit import AuditLog, Query
 from sandbox.errors import AuditError, RunError
-from sandbox.store import calls, runs, search
+from sandbox.store import runs, search
 from tests.gate.bank import tamper
 
 
@@ -130,8 +130,8 @@ def test_a_search_takes_no_more_steps_in_a_longer_log(bank, query):
         with store.write() as writer:
             for n in numbers:
                 tool, status = ("rare", "error") if n < 10 else ("common", "ok")
-                started = writer.append("decision", f"run_{n // 20}", {}, f"c{n}", tool, "running")
-                calls.finish(writer, started, status, {"content": ""})
+                writer.append("decision", f"run_{n // 20}", {}, f"c{n}", tool, "running")
+                writer.append("outcome", f"run_{n // 20}", {"content": ""}, f"c{n}", tool, status)
         bank.log.position()
         store.database._searches.connection._native.set_progress_handler(lambda: steps.append(1), 1)
         steps.clear()

@@ -5,7 +5,7 @@ import pytest
 from sandbox import Status
 from sandbox.errors import OverBudget
 from sandbox.models import Charge
-from sandbox.store import budgets, open_store
+from sandbox.store import Change, Entry, open_store
 
 DAILY = """
 tools:
@@ -80,10 +80,15 @@ def test_nobody_is_asked_in_vain_and_an_approval_is_no_way_past_a_budget(bank, l
     [(0.3, [0.1, 0.2], 1e-300), (1e20, [1e20], 1), (5, [], -1), (5, [], float("nan"))],
 )
 def test_sums_are_exact(maximum, fits, refused):
-    with open_store() as store, store.write() as writer:
-        budgets.reserve(writer.sql, "run", [Charge("a", each, maximum, "no") for each in fits])
+    def spend(amount):
+        charges = [Charge("a", amount, maximum, "no")]
+        store.commit(Change([Entry("user", "run", {})], charges=charges))
+
+    with open_store() as store:
+        for amount in fits:
+            spend(amount)
         with pytest.raises(OverBudget):
-            budgets.reserve(writer.sql, "run", [Charge("a", refused, maximum, "no")])
+            spend(refused)
 
 
 def test_policy_test_adds_as_the_store_does(write_policy, tmp_path, cli):
