@@ -2,7 +2,7 @@
 
 from sandbox.policy.judge import Judge
 from sandbox.policy.loading import load_policy
-from sandbox.policy.model import FilesSpec, Policy, ServerPolicy, ToolFacts, ToolPolicy, Webhook
+from sandbox.policy.model import FilesSpec, Policy, ServerPolicy, ToolFacts, ToolPolicy, WebhookSpec
 from sandbox.policy.provenance.memory import Memory
 
 __all__ = [
@@ -13,6 +13,6 @@ __all__ = [
     "ServerPolicy",
     "ToolFacts",
     "ToolPolicy",
-    "Webhook",
+    "WebhookSpec",
     "load_policy",
 ]

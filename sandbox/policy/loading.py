@@ -11,7 +11,7 @@ from sandbox.policy import addresses, units
 from sandbox.policy.budgets import Budget, tightest
 from sandbox.policy.conditions import Compiler
 from sandbox.policy.document import Document, Where
-from sandbox.policy.model import FilesSpec, Policy, Rule, ServerPolicy, ToolPolicy, Webhook
+from sandbox.policy.model import FilesSpec, Policy, Rule, ServerPolicy, ToolPolicy, WebhookSpec
 from sandbox.policy.shape import check_shape
 
 DEFAULT_EXPIRY = 24 * 3600.0
@@ -61,7 +61,7 @@ class _Loader:
             tools=self.tools(),
             budgets=tightest(self.budgets((), data, None)),
             approval_expiry=expiry or DEFAULT_EXPIRY,
-            webhook=Webhook(**approvals["webhook"]) if "webhook" in approvals else None,
+            webhook=WebhookSpec(**approvals["webhook"]) if "webhook" in approvals else None,
             tests=tuple(data.get("tests", ())),
             document=self.document,
         )

@@ -25,7 +25,7 @@ class FilesSpec:
 
 
 @dataclass(frozen=True, slots=True)
-class Webhook:
+class WebhookSpec:
     url: str
     secret: str  # the name of a variable
 
@@ -91,7 +91,7 @@ class Policy:
     servers: dict[str, ServerPolicy]
     budgets: tuple[Budget, ...]
     approval_expiry: float
-    webhook: Webhook | None
+    webhook: WebhookSpec | None
     tests: tuple[JsonObject, ...]
     document: Document = field(repr=False)
 

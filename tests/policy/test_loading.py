@@ -6,7 +6,7 @@ import pytest
 from sandbox.errors import PolicyError
 from sandbox.grants import Destination
 from sandbox.models import Verdict
-from sandbox.policy import FilesSpec, Webhook, load_policy
+from sandbox.policy import FilesSpec, WebhookSpec, load_policy
 from sandbox.policy.shape import SCHEMA_FILE
 
 FULL = """
@@ -39,7 +39,7 @@ def test_every_key_is_read(write_policy, tmp_path):
     assert policy.isolation == "process"
     assert policy.files == FilesSpec(read=(".",), hide=(".env",), forbid=(".git",))
     assert policy.approval_expiry == 7200
-    assert policy.webhook == Webhook("https://hooks.test/a", "HOOK_KEY")
+    assert policy.webhook == WebhookSpec("https://hooks.test/a", "HOOK_KEY")
     assert policy.tools["calculator"].default is Verdict.ALLOW
     assert (mail.use, mail.runs_in, mail.default) == ("send_email", "host", Verdict.DENY)
     assert mail.limits == {"timeout": 120, "memory": 2**30, "processes": 0, "output": 10_000}
