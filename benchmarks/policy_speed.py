@@ -81,7 +81,7 @@ def compare(label, pairs):
 
 def match(text):
     list(links(text))
-    ValueIndex().add_prose(text, Source(1))
+    ValueIndex().add_prose([text], Source(1))
 
 
 def main(folder):

@@ -1,9 +1,14 @@
 """What a tool may touch and spend. The policy states it, and isolation enforces it."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
+
+PLACEHOLDER = "placeholder_for_"
+# Some clients tell a kind of key by how it starts, as with sk_test_ and xoxb-.
+_KIND_OF_KEY = re.compile(r"[a-z]{2,6}[-_](?:(?:test|live|proj|ant)[-_])?(?=.{20})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +50,27 @@ class Destination:
     host: str  # a lower-case ASCII name, "*.name", or an IP address without brackets
     ports: tuple[int, ...] = (80, 443)
     private: bool = False  # the name may resolve to a private, loopback or link-local address
+    requests: tuple[tuple[str, str], ...] = ()  # methods and path patterns; empty allows all
+    inspect: bool = True  # False: TLS runs from end to end, so the proxy sees only its name
 
     def names(self, host: str) -> bool:
         return host.endswith(self.host[1:]) if self.host.startswith("*.") else host == self.host
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.ports == (80, 443) else f"{host}:{','.join(map(str, self.ports))}"
+        ports = "" if self.ports in ((), (80, 443)) else f":{','.join(map(str, self.ports))}"
+        requests = ", ".join(map(" ".join, self.requests))
+        return host + ports + (f" ({requests})" if requests else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Credential:
+    """A value that only the proxy holds, and sends only to these hosts."""
+
+    name: str
+    value: str | None = field(repr=False)  # None: each run brings its own
+    hosts: tuple[Destination, ...]  # one with no ports means any port
+    usable: bool  # by this tool; the value is taken out of the hosts' replies for every tool
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +81,13 @@ class Grants:
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     limits: Limits = Limits()
+    credentials: tuple[Credential, ...] = ()
+
+
+def placeholder(name: str, value: str | None) -> str:
+    """What a tool sees in place of a value that it may not hold."""
+    kind = _KIND_OF_KEY.match(value or "")
+    return f"{kind[0] if kind else ''}{PLACEHOLDER}{name}"
 
 
 def inside(path: str, folder: str) -> bool:

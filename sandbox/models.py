@@ -52,6 +52,7 @@ class Call:
     tool: str
     arguments: JsonObject
     file_state: str | None = None  # of the file whose diff was approved: it runs on no other
+    workdir: str | None = None  # the run's private copy of the policy's, if it has one
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +82,16 @@ class Charge:
     refusal: str  # for the model, when the budget is spent
     per_run: bool = True  # False: the account is shared by all runs
     window: float | None = None  # seconds; None counts for ever
+    asks: bool = False  # past the maximum, a person is asked and the call is not denied
+
+
+@dataclass(frozen=True, slots=True)
+class Quorum:
+    """Who must approve a call: so many different people, from a group if one is named."""
+
+    count: int = 1
+    group: str | None = None
+    excluded: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +103,9 @@ class Decision:
     always_ask: bool = False  # "allow such calls for this run" does not cover this call
     charges: tuple[Charge, ...] = ()
     labels: JsonObject = field(default_factory=dict)  # comes back in this call's `Event`
+    quorums: tuple[Quorum, ...] = ()  # an approval must meet all of them
+    grounds: tuple[str, ...] = ()  # why it asks, with no line or source: an allowance's scope
+    vouched: tuple[str, ...] = ()  # what spoke for its destinations after untrusted text
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +125,7 @@ class Outcome:
     limit: str | None = None  # the name of the limit that was hit
     usage: Usage = Usage()
     printed: str = ""
-    connections: tuple[JsonObject, ...] = ()  # each: host, port, address, allowed, reason
+    connections: tuple[JsonObject, ...] = ()  # docs/network.md lists the fields
 
 
 @dataclass(frozen=True, slots=True)

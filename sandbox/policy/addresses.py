@@ -4,7 +4,9 @@ import errno
 import ipaddress
 import os
 import re
+from dataclasses import replace
 from pathlib import PurePath
+from urllib.parse import unquote
 
 from sandbox.grants import Destination, inside
 from sandbox.models import JsonObject
@@ -18,6 +20,7 @@ _ENDS_IN_NUMBER = re.compile(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
 # No quotes, "%" or "!" before the "@": mail servers route on them.
 _ADDRESS = r"[\w.+'=&#$*/^~-]+@[\w.-]+"
 _MAILBOX = re.compile(rf"""({_ADDRESS})|(?:"[\w .,'-]*" ?|[\w .'-]*)<({_ADDRESS})>""")
+_REQUEST = re.compile(r"([A-Za-z]+|\*)(?: +(/[^\s?#]*))?")
 _NOT_A_PLAIN_PATH = re.compile(r"~|[A-Za-z][A-Za-z0-9+.-]+:/")
 _PER_PROCESS = re.compile(r"/+(?:proc|dev/fd)/")
 
@@ -62,7 +65,7 @@ def host_name(written: str) -> str:
 def destination(entry: str | JsonObject) -> Destination:
     """One entry of `network`."""
     written = entry if isinstance(entry, str) else entry["host"]
-    private = isinstance(entry, dict) and entry.get("private", False)
+    keys = {} if isinstance(entry, str) else entry
     wildcard = "*." if written.startswith("*.") else ""
     match = re.fullmatch(_HOST_AND_PORT, written.removeprefix(wildcard))
     advice = 'Write host, host:port, "*.host" or "[::1]:port", with no scheme or path.'
@@ -73,7 +76,27 @@ def destination(entry: str | JsonObject) -> Destination:
     except ValueError as error:
         raise ValueError(f"in {written!r}, {error}. {advice}") from None
     ports = (int(match["port"]),) if match["port"] else (80, 443)
-    return Destination("*" + name.removeprefix("any") if wildcard else name, ports, private)
+    requests, inspect = tuple(map(_request, keys.get("requests", ()))), keys.get("inspect", True)
+    if requests and not inspect:
+        raise ValueError("`requests` cannot be enforced with `inspect: false`. Keep one.")
+    name = "*" + name.removeprefix("any") if wildcard else name
+    return Destination(name, ports, keys.get("private", False), requests, inspect)
+
+
+def credential_hosts(written: str | list[str]) -> tuple[Destination, ...]:
+    """Where a credential may be sent. Without a port, that is any port that `network` grants."""
+    hosts = [written] if isinstance(written, str) else written
+    return tuple(
+        destination(host) if re.search(r":\d+$", host) else replace(destination(host), ports=())
+        for host in hosts
+    )
+
+
+def _request(written: str) -> tuple[str, str]:
+    if not (match := _REQUEST.fullmatch(written.strip())):
+        advice = 'Write a method and a path with no query, such as "GET /v1/orders/*".'
+        raise ValueError(f"{written!r} is not a request. {advice}")
+    return match[1].upper(), unquote(match[2] or "/*")
 
 
 def within(workdir: str, path: str, folder: str) -> bool:
@@ -88,6 +111,14 @@ def within(workdir: str, path: str, folder: str) -> bool:
     if len(answers) > 1 or any(map(_PER_PROCESS.match, readings)):
         raise ValueError("within() was given a path that leads to more than one place")
     return answers.pop()
+
+
+def moved(path: str, workdir: str, copy: str) -> str:
+    """An absolute path into `workdir`, as the same place in its copy. Any other stays as it is."""
+    for folder in (os.path.realpath(workdir), os.path.normpath(workdir)):
+        if inside(path, folder):
+            return copy + path[len(folder) :]
+    return path
 
 
 def _resolved(path: str) -> str:

@@ -20,6 +20,7 @@ class Budget:
     window: float | None
     refusal: str
     where: Where
+    asks: bool  # a call past the maximum asks a person, and is not denied
 
     @property
     def per_run(self) -> bool:
@@ -32,7 +33,9 @@ class Budget:
         account = self.account
         if self.per:
             account += " " + _holder(self.per.value(arguments, context))
-        return Charge(account, amount, self.maximum, self.refusal, self.per_run, self.window)
+        return Charge(
+            account, amount, self.maximum, self.refusal, self.per_run, self.window, self.asks
+        )
 
 
 def tightest(budgets: Iterable[Budget]) -> tuple[Budget, ...]:

@@ -5,7 +5,7 @@ import operator
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from contextvars import ContextVar
 from typing import Any
 
 from cel_expr_python import cel
@@ -21,6 +21,9 @@ MAX_MAPPED = 3_000  # items for map or filter, which take about as long then
 _NAMES = ["args", "context", "within", "host", "domain", "size", "has", "matches", "contains"]
 _NAMES += ["startsWith", "endsWith", "lowerAscii", "exists", "all", "true", "false", "null"]
 _FROM_PYTHON = {"len": "size(x)", "any": "list.exists(x, ...)", "None": "null"}
+
+# The folder in which `within` follows links, while a call of a run with a private copy is judged.
+private_copy: ContextVar[str | None] = ContextVar("private_copy", default=None)
 
 
 class Unjudgeable(Exception):
@@ -74,7 +77,12 @@ class Expression:
 class Compiler:
     def __init__(self, workdir: str) -> None:
         text, number, whole = cel.Type.STRING, cel.Type.DOUBLE, cel.Type.INT
-        within = partial(addresses.within, workdir)
+
+        def within(path: str, folder: str) -> bool:
+            if copy := private_copy.get():
+                path, folder = (addresses.moved(each, workdir, copy) for each in (path, folder))
+            return addresses.within(copy or workdir, path, folder)
+
         functions = [
             _function("within", within, cel.Type.BOOL, [text, text]),
             _function("host", addresses.host, text, [text]),

@@ -31,8 +31,9 @@ _QUOTE_IT = "If this is a condition or other text, put it in single quotes."
 
 class Document:
     def __init__(self, path: Path) -> None:
-        self._name = str(path)
-        self._lines: dict[Where, int] = {}
+        self.name = str(path)
+        self.sources: tuple[Path, ...] = (path.absolute(),)
+        self.places: dict[Where, tuple[str, int]] = {}  # the file and line of each key
         content = self._read(path)
         self.digest = hashlib.sha256(content).hexdigest()
         stream = iter(self._parse(content))
@@ -41,14 +42,23 @@ class Document:
         if (extra := next(stream, None)) is not None:
             raise self._at(extra, "a second YAML document starts here. Remove the '---' above it.")
 
-    def line(self, where: Where) -> int:
-        """The line of this key, or of its nearest parent."""
-        while where and where not in self._lines:
+    def place(self, where: Where) -> tuple[str, int]:
+        """The file and line of this key, or of its nearest parent."""
+        while where and where not in self.places:
             where = where[:-1]
-        return self._lines.get(where, 1)
+        return self.places.get(where, (self.name, 1))
+
+    def line(self, where: Where) -> int:
+        return self.place(where)[1]
+
+    def cite(self, where: Where) -> str:
+        """Such as "line 7", or "line 7 of base.yaml" for a key of a base."""
+        name, line = self.place(where)
+        return f"line {line}" if name == self.name else f"line {line} of {Path(name).name}"
 
     def locate(self, where: Where, message: str) -> str:
-        return f"{self._name}:{self.line(where)}: {message}"
+        name, line = self.place(where)
+        return f"{name}:{line}: {message}"
 
     def error(self, where: Where, message: str) -> PolicyError:
         return PolicyError(self.locate(where, message))
@@ -64,7 +74,7 @@ class Document:
             raise self.error(where, str(error)) from None
 
     def _at(self, event: Any, message: str) -> PolicyError:
-        return PolicyError(f"{self._name}:{event.start_mark.line + 1}: {message}")
+        return PolicyError(f"{self.name}:{event.start_mark.line + 1}: {message}")
 
     def _read(self, path: Path) -> bytes:
         try:
@@ -93,7 +103,7 @@ class Document:
         except AssertionError:
             line = _line_of(content, max(content.find(b"%YAML"), 0))
             problem = "there is no such version of YAML. Remove this line."
-        raise PolicyError(f"{self._name}:{line}: {problem}")
+        raise PolicyError(f"{self.name}:{line}: {problem}")
 
     def _expand(self, stream: Iterable[Any]) -> list[Any]:
         """The events that carry data, with each alias replaced by what it names."""
@@ -143,7 +153,7 @@ class Document:
             return self._mapping(stream, where)
         items: list[Json] = []
         for item in _until_end(stream):
-            self._lines[*where, len(items)] = item.start_mark.line + 1
+            self.places[*where, len(items)] = self.name, item.start_mark.line + 1
             items.append(self._build(item, stream, (*where, len(items))))
         return items
 
@@ -154,9 +164,9 @@ class Document:
                 raise self._at(key, f"a key must be plain text. {_QUOTE_IT}")
             place = (*where, key.value)
             if key.value in own:
-                first = self._lines[place]
+                first = self.line(place)
                 raise self._at(key, f"{key.value!r} is already set on line {first}. Keep one.")
-            self._lines[place] = key.start_mark.line + 1
+            self.places[place] = self.name, key.start_mark.line + 1
             own[key.value] = self._build(next(stream), stream, place)
         merged = own.pop("<<", {})
         if not isinstance(merged, dict):

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from sandbox.models import Call, Charge, Decision, Event, Json, MatchedRule, Verdict
-from sandbox.policy.conditions import Unjudgeable
+from sandbox.models import Call, Charge, Decision, Event, Json, MatchedRule, Quorum, Verdict
+from sandbox.policy.conditions import Unjudgeable, private_copy
 from sandbox.policy.document import Where
 from sandbox.policy.model import Policy, Rule, ToolFacts, ToolPolicy
-from sandbox.policy.provenance.doubts import doubts
+from sandbox.policy.provenance.doubts import examine
 from sandbox.policy.provenance.memory import Memory
 from sandbox.policy.traits import derive_traits
 from sandbox.text import did_you_mean
@@ -17,6 +17,9 @@ _UNJUDGED = (
     "such as a single address, URL or path, or an amount that is not negative."
 )
 _AFTER_UNTRUSTED = "This call is not allowed after reading untrusted text. Tell the user."
+READ_UNTRUSTED = "any untrusted text that this run reads"
+READ_PRIVATE = "any private data that this run reads"
+_NOTHING: tuple[str, ...] = ()
 
 
 class _Denied(Exception):
@@ -51,6 +54,7 @@ class Judge:
     def decide(self, call: Call, context: Mapping[str, Json], memory: Memory) -> Decision:
         if call.tool not in self.facts:
             return Decision(Verdict.DENY, _NOT_ALLOWED, ("The policy offers no such tool.",))
+        outer = private_copy.set(call.workdir)
         try:
             arguments = self.facts[call.tool].as_judged(call.arguments)
             call = Call(call.id, call.run_id, call.tool, arguments)
@@ -60,6 +64,8 @@ class Judge:
         except Exception as error:  # doubt means no
             why = f"The decision failed: {type(error).__name__}: {error}"
             return Decision(Verdict.DENY, "The policy could not judge this call.", (why,))
+        finally:
+            private_copy.reset(outer)
 
     def _decide(
         self, tool: ToolPolicy, call: Call, context: Mapping[str, Json], memory: Memory
@@ -74,18 +80,35 @@ class Judge:
             return Decision(verdict, " ".join(reasons) or _NOT_ALLOWED, why, records)
 
         charges = tuple(self._charges(tool, call, context, records))
-        always_ask = any(rule.always for rule in deciding)
+        quorums = tuple(_quorums(deciding, call, context))
+        always_ask = bool(quorums) or any(rule.always for rule in deciding)
+        grounds = [f"the rule `{rule.record.condition}`" for rule in deciding]
+        grounds = (grounds or ["the tool's default"]) if verdict is Verdict.ASK else []
 
         traits = self.traits[tool.name]
-        guarded = traits.effects and tool.after_untrusted is not Verdict.ALLOW
-        if guarded and (found := doubts(tool, self.facts[tool.name].schema, call, memory)):
+        found = vouched = _NOTHING
+        if traits.effects and tool.after_untrusted is not Verdict.ALLOW:
+            schema = self.facts[tool.name].schema
+            found, vouched = examine(tool, schema, call, memory, self.policy.trust)
+        if found:
             if tool.after_untrusted is Verdict.DENY:
                 return Decision(Verdict.DENY, _AFTER_UNTRUSTED, found, records)
             why = found if verdict is Verdict.ALLOW else why + found
             verdict = Verdict.ASK
+            grounds += [READ_UNTRUSTED, READ_PRIVATE] if memory.private else [READ_UNTRUSTED]
             # Allowing mail for a run must not allow mail to whomever a web page names.
             always_ask |= bool(tool.destinations)
-        return Decision(verdict, "", why, records, always_ask, charges, traits.labels)
+        return Decision(
+            verdict,
+            why=why,
+            rules=records,
+            always_ask=always_ask,
+            charges=charges,
+            labels=traits.labels,
+            quorums=quorums,
+            grounds=tuple(grounds),
+            vouched=vouched,
+        )
 
     def _charges(
         self,
@@ -98,8 +121,8 @@ class Judge:
             try:
                 yield budget.charge(call.arguments, context)
             except Unjudgeable as error:
-                line = self.policy.document.line(budget.where)
-                why = f"The budget on line {line} cannot be charged: {error}."
+                line = self.policy.document.cite(budget.where)
+                why = f"The budget on {line} cannot be charged: {error}."
                 raise _Denied(Decision(Verdict.DENY, _UNJUDGED, (why,), records)) from None
 
 
@@ -111,16 +134,27 @@ def _matching_rules(tool: ToolPolicy, call: Call, context: Mapping[str, Json]) -
                 matched.append(rule)
         except Unjudgeable as error:
             record = MatchedRule(Verdict.DENY, rule.record.condition, rule.record.line)
-            why = f"The rule on line {record.line} cannot be evaluated: {error}."
+            why = f"The rule on {rule.citation} cannot be evaluated: {error}."
             missing = sorted(rule.condition.references.arguments - call.arguments.keys())
             reason = _UNJUDGED + (f" Not given: {', '.join(missing)}." if missing else "")
             raise _Denied(Decision(Verdict.DENY, reason, (why,), (record,))) from None
     return matched
 
 
+def _quorums(rules: list[Rule], call: Call, context: Mapping[str, Json]) -> Iterator[Quorum]:
+    """Where it is not known who is excluded, nobody can approve, so the call is denied."""
+    for rule in rules:
+        try:
+            if rule.approvers:
+                yield rule.approvers.quorum(call.arguments, context)
+        except Unjudgeable as error:
+            why = f"`except` of the rule on {rule.citation} cannot be evaluated: {error}."
+            raise _Denied(Decision(Verdict.DENY, _NOT_ALLOWED, (why,), (rule.record,))) from None
+
+
 def _describe(rule: Rule) -> str:
     record = rule.record
-    said = f"The rule on line {record.line} says {record.verdict}: {record.condition}"
+    said = f"The rule on {rule.citation} says {record.verdict}: {record.condition}"
     return f"{rule.reason} ({said})" if rule.reason else said
 
 
@@ -154,5 +188,5 @@ def _named_arguments(tool: ToolPolicy) -> Iterator[tuple[Where, str]]:
     for where, expression in expressions:
         yield from ((where, name) for name in sorted(expression.references.arguments))
     yield from (((*tool.where, "sensitive"), name) for name in tool.sensitive)
-    for path in tool.destinations:
-        yield (*tool.where, "destinations"), path.partition(".")[0]
+    for key, paths in (("destinations", tool.destinations), ("about", tool.about)):
+        yield from (((*tool.where, key), path.partition(".")[0]) for path in paths)

@@ -11,8 +11,17 @@ from sandbox.policy import addresses, units
 from sandbox.policy.budgets import Budget, tightest
 from sandbox.policy.conditions import Compiler
 from sandbox.policy.document import Document, Where
-from sandbox.policy.model import FilesSpec, Policy, Rule, ServerPolicy, ToolPolicy, WebhookSpec
-from sandbox.policy.shape import check_shape
+from sandbox.policy.extends import read_policy
+from sandbox.policy.model import (
+    Approvers,
+    FilesSpec,
+    Policy,
+    Rule,
+    ServerPolicy,
+    ToolPolicy,
+    WebhookSpec,
+)
+from sandbox.policy.provenance.trust import trusted
 
 DEFAULT_EXPIRY = 24 * 3600.0
 
@@ -29,9 +38,7 @@ _LIMITS: dict[str, Callable[[Any], float]] = {
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
-    document = Document(Path(path))
-    check_shape(document)
-    return _Loader(Path(path).absolute(), document).policy()
+    return _Loader(Path(path).absolute(), read_policy(Path(path))).policy()
 
 
 class _Loader:
@@ -52,11 +59,19 @@ class _Loader:
         expiry = self.optional(("approvals",), approvals, "expire", units.seconds)
         return Policy(
             path=self.path,
+            sources=self.document.sources,
             digest=self.document.digest,
             imports=tuple(map(self.beside_policy, data.get("import", ()))),
             workdir=self.workdir,
             isolation=data.get("isolation", "kernel"),
+            workspace=data.get("workspace"),
             files=_files(data.get("files", {})),
+            settings=tuple(data.get("settings", ())),
+            credentials={
+                name: self.document.convert(("credentials", name), addresses.credential_hosts)
+                for name in data.get("credentials", ())
+            },
+            trust=self.each((), data, "trust", trusted),
             servers={name: self.server(name) for name in data.get("servers", {})},
             tools=self.tools(),
             budgets=tightest(self.budgets((), data, None)),
@@ -70,6 +85,12 @@ class _Loader:
         self, where: Where, entry: JsonObject, key: str, convert: Callable[[Any], Any]
     ) -> Any:
         return self.document.convert((*where, key), convert) if key in entry else None
+
+    def each(
+        self, where: Where, entry: JsonObject, key: str, convert: Callable[[Any], Any]
+    ) -> tuple[Any, ...]:
+        places = ((*where, key, index) for index in range(len(entry.get(key, ()))))
+        return tuple(self.document.convert(place, convert) for place in places)
 
     def one_of(self, where: Where, entry: JsonObject, what: str, *keys: str) -> str:
         present = [key for key in keys if key in entry]
@@ -91,10 +112,7 @@ class _Loader:
             raise self.document.error((*where, "env", name), f"{name} is also a secret. Keep one.")
         return {
             "files": _files(entry["files"]) if "files" in entry else None,
-            "network": tuple(
-                self.document.convert((*where, "network", index), addresses.destination)
-                for index in range(len(entry.get("network", ())))
-            ),
+            "network": self.each(where, entry, "network", addresses.destination),
             "secrets": secrets,
             "env": env,
             "limits": self.default_limits | self.limits(where, entry),
@@ -125,8 +143,8 @@ class _Loader:
                 if name in tools:
                     raise self.document.error(
                         where,
-                        f"{name!r} is already a tool, on line "
-                        f"{self.document.line(tools[name].where)}. "
+                        f"{name!r} is already a tool, on "
+                        f"{self.document.cite(tools[name].where)}. "
                         f"Give this one another name, with `use: {name}`.",
                     )
                 if not _TOOL_NAME.fullmatch(name):
@@ -147,6 +165,7 @@ class _Loader:
             server=server,
             runs_in=entry.get("runs_in", "worker"),
             description=entry.get("description"),
+            schema=entry.get("schema"),
             options=entry.get("options", {}),
             sensitive=tuple(entry.get("sensitive", ())),
             default=Verdict[entry.get("default", "deny").upper()],
@@ -159,6 +178,7 @@ class _Loader:
             returns=entry.get("returns"),
             private=entry.get("private", False),
             destinations=tuple(entry.get("destinations", ())),
+            about=tuple(entry.get("about", ())),
             irreversible=entry.get("irreversible", False),
             after_untrusted=Verdict[entry.get("after_untrusted", "ask").upper()],
             **grants,
@@ -168,12 +188,18 @@ class _Loader:
         verdict = self.one_of(
             where, entry, "a rule, which starts with '- ',", "allow", "ask", "deny"
         )
-        if "always" in entry and verdict != "ask":
-            raise self.document.error((*where, "always"), "'always' goes only with 'ask'.")
+        for key in ("always", "approvers"):
+            if key in entry and verdict != "ask":
+                raise self.document.error((*where, key), f"{key!r} goes only with 'ask'.")
+        approvers = None
+        if (who := entry.get("approvers")) is not None:
+            excluded = self.optional((*where, "approvers"), who, "except", self.compiler.expression)
+            approvers = Approvers(who.get("count", 1), who.get("group"), excluded)
         where = (*where, verdict)
         condition = self.document.convert(where, self.compiler.condition)
         record = MatchedRule(Verdict[verdict.upper()], condition.text, self.document.line(where))
-        return Rule(condition, record, entry.get("reason", ""), entry.get("always", False), where)
+        reason, always = entry.get("reason", ""), entry.get("always", False)
+        return Rule(condition, record, reason, always, approvers, where, self.document.cite(where))
 
     def budgets(self, where: Where, entry: JsonObject, tool: str | None) -> Iterator[Budget]:
         written: Json = entry.get("budget", [])
@@ -193,16 +219,18 @@ class _Loader:
             raise self.document.error(where, "tools differ in their arguments. Move this to one.")
         scope = f" per {per.text}" if per else ""
         scope += f" in {window:.0f}s" if window else ""
+        # A budget that asks is counted apart, so that one which denies can stand beside it.
+        scope += " until asked" * (asks := entry.get("over") == "ask")
         span = " for now" if window else "" if per else " for this run"
         owner = tool or "all tools"
         if "calls" in entry:
             refusal = f"The budget of {entry['calls']} calls to {owner} is spent{span}."
             account = f"{owner}: calls{scope}"
-            yield Budget(account, entry["calls"], None, per, window, refusal, where)
+            yield Budget(account, entry["calls"], None, per, window, refusal, where, asks)
         if amount:
             refusal = f"This amount is more than is left in the budget of {owner}{span}."
             account = f"{owner}: sum of {amount.text}{scope}"
-            yield Budget(account, entry["max"], amount, per, window, refusal, where)
+            yield Budget(account, entry["max"], amount, per, window, refusal, where, asks)
 
 
 def _files(entry: JsonObject) -> FilesSpec:

@@ -1,6 +1,6 @@
 """A loaded policy, and what the judge needs to know of each tool."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -8,10 +8,11 @@ from typing import Literal
 from sandbox.errors import PolicyError
 from sandbox.grants import Destination, Grants
 from sandbox.isolation.backend import confines
-from sandbox.models import Isolation, JsonObject, MatchedRule, Verdict
+from sandbox.models import Isolation, Json, JsonObject, MatchedRule, Quorum, Verdict
 from sandbox.policy.budgets import Budget
-from sandbox.policy.conditions import Expression
+from sandbox.policy.conditions import Expression, Unjudgeable
 from sandbox.policy.document import Document, Where
+from sandbox.policy.provenance.trust import Trusted
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +32,28 @@ class WebhookSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class Approvers:
+    count: int
+    group: str | None
+    excluded: Expression | None  # gives the name, or the names, of who may not approve
+
+    def quorum(self, arguments: JsonObject, context: Mapping[str, Json]) -> Quorum:
+        names = self.excluded.value(arguments, context) if self.excluded else []
+        names = names if isinstance(names, list) else [names]
+        if any(type(name) not in (str, int) or name == "" for name in names):
+            raise Unjudgeable("it gives neither a name nor a list of names")
+        return Quorum(self.count, self.group, tuple(map(str, names)))
+
+
+@dataclass(frozen=True, slots=True)
 class Rule:
     condition: Expression
     record: MatchedRule
     reason: str
     always: bool
+    approvers: Approvers | None
     where: Where
+    citation: str  # such as "line 7"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,6 +83,7 @@ class ToolPolicy(Granted):
     server: str | None
     runs_in: Literal["worker", "host"]
     description: str | None
+    schema: JsonObject | None  # replaces a server's own
     options: JsonObject
     sensitive: tuple[str, ...]
     default: Verdict
@@ -75,6 +93,7 @@ class ToolPolicy(Granted):
     returns: str | list[str] | None
     private: bool
     destinations: tuple[str, ...]
+    about: tuple[str, ...]
     irreversible: bool
     after_untrusted: Verdict
 
@@ -82,11 +101,16 @@ class ToolPolicy(Granted):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
     path: Path
+    sources: tuple[Path, ...]  # this file, and each base that it extends
     digest: str
     imports: tuple[Path, ...]
     workdir: Path
     isolation: str  # the name of a back end
+    workspace: Literal["copy"] | None
     files: FilesSpec
+    settings: tuple[str, ...]  # names of variables, or patterns
+    credentials: dict[str, tuple[Destination, ...]]  # a host with no ports means any port
+    trust: tuple[Trusted, ...]
     tools: dict[str, ToolPolicy]
     servers: dict[str, ServerPolicy]
     budgets: tuple[Budget, ...]

@@ -1,6 +1,7 @@
 """An imagined run, for `sandbox policy test` and `explain`. No tool runs and nothing is stored."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -36,11 +37,15 @@ class Simulation:
 
     def decide(self, call: Call) -> Decision:
         decision = self._judge.decide(call, self._context, self._memory)
-        try:
-            for charge in decision.charges:
+        for charge in decision.charges:
+            try:
                 charged(self._spent[charge.account], charge)
-        except OverBudget as error:
-            return replace(decision, verdict=Verdict.DENY, reason=str(error), why=(str(error),))
+            except OverBudget as error:
+                if not charge.asks:
+                    why = str(error)
+                    return replace(decision, verdict=Verdict.DENY, reason=why, why=(why,))
+                asked = decision.why if decision.verdict is Verdict.ASK else ()
+                decision = replace(decision, verdict=Verdict.ASK, why=(*asked, str(error)))
         return decision
 
     def assume(self, call: Call, status: Status, value: Json) -> None:
@@ -49,7 +54,8 @@ class Simulation:
         if decision.verdict is Verdict.DENY:
             raise ValueError(f"this earlier call is denied. {' '.join(decision.why)}")
         for charge in decision.charges:
-            self._spent[charge.account] = charged(self._spent[charge.account], charge)
+            approved = replace(charge, maximum=math.inf)
+            self._spent[charge.account] = charged(self._spent[charge.account], approved)
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         self.add("call", text, call=call, status=status, value=value, labels=decision.labels)
 

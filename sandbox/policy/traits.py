@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 
 from sandbox.grants import Destination, inside
 from sandbox.models import JsonObject, Verdict
@@ -37,7 +38,7 @@ def derive_traits(policy: Policy, facts: Mapping[str, ToolFacts]) -> dict[str, T
                     f"{writer} can write to the memory of the server {tool.server}. "
                     "If it stores nothing, give it `effects: false`."
                 )
-            elif reads and (writer := _find_writer(name, facts[name], writers)):
+            elif reads and (writer := _find_writer(tool, facts[name], writers)):
                 overruled = f"{writer} can write what it reads. Give the two separate grants."
         returns = derived if overruled or tool.returns is None else tool.returns
         labels: JsonObject = {"returns": returns}
@@ -73,34 +74,54 @@ def _abilities(policy: Policy, tool: ToolPolicy, facts: ToolFacts) -> tuple[bool
     elif not facts.confined:
         effects = reads = True
     else:
-        # The memory of a shared server outlives the run, as a file does.
+        # The memory of a shared server outlives the run, as a file does. That of a run's own
+        # server or session holds only what the model put there.
         is_shared = tool.server is not None and policy.servers[tool.server].shared
         effects = bool(files.write or network or is_shared)
-        reads = bool(effects or files.read or tool.server)
+        reads = bool(effects or files.read or is_shared)
     return effects if tool.effects is None else tool.effects, reads
 
 
 def _writes_memory(tool: ToolPolicy) -> bool:
-    return tool.server is not None and tool.effects is not False
+    has_memory = tool.server is not None or bool(tool.options.get("session"))
+    return has_memory and tool.effects is not False
 
 
 def _memory_writer(reader: ToolPolicy, tools: Mapping[str, ToolPolicy]) -> str | None:
-    others = (t for t in tools.values() if t.server == reader.server and t is not reader)
+    siblings = tools.values() if reader.server else ()
+    others = (t for t in siblings if t.server == reader.server and t is not reader)
     return next((tool.name for tool in others if _writes_memory(tool)), None)
 
 
-def _find_writer(name: str, reader: ToolFacts, writers: Mapping[str, ToolFacts]) -> str | None:
+def _find_writer(
+    tool: ToolPolicy, reader: ToolFacts, writers: Mapping[str, ToolFacts]
+) -> str | None:
+    only_fields = isinstance(tool.returns, list) and "*" not in tool.returns
     readable = reader.grants.files.read + reader.grants.files.write
     for other, writer in writers.items():
         if not writer.confined and facts_of(writer.builtin).runs_code:
             return other
         if any(inside(a, b) or inside(b, a) for a in readable for b in writer.grants.files.write):
             return other
-        if other != name and any(
-            _same_service(a, b) for a in reader.grants.network for b in writer.grants.network
-        ):
-            return other
+        for a, b in product(reader.grants.network, writer.grants.network):
+            is_limited = b.requests and writer.confined
+            shares = other != tool.name and _same_service(a, b)
+            if shares and (not is_limited or _writes_what_is_read(a, b, only_fields)):
+                return other
     return None
+
+
+def _writes_what_is_read(reader: Destination, writer: Destination, only_fields: bool) -> bool:
+    """A write below a record, such as a reply to a ticket, shows in it but changes no field."""
+    written = [path for method, path in writer.requests if method not in ("GET", "HEAD")]
+    if not reader.requests:
+        return bool(written)
+    for (_, read), write in product(reader.requests, written):
+        a, b = read.rstrip("/").split("/"), write.rstrip("/").split("/")
+        on_one_branch = all(x == y or "*" in x + y for x, y in zip(a, b, strict=False))
+        if on_one_branch and not (only_fields and len(b) > len(a)):
+            return True
+    return False
 
 
 def _same_service(a: Destination, b: Destination) -> bool:

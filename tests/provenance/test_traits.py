@@ -84,3 +84,30 @@ def test_a_servers_calls_keep_their_order_and_have_effects_when_it_is_shared(ser
     assert (own.keeps_order("save"), own.has_effects("save")) == (True, False)
     assert (shared.keeps_order("save"), shared.has_effects("save")) == (True, True)
     assert not shared.keeps_order("count")
+
+
+@pytest.mark.parametrize(
+    ("writes", "returns", "believed"),
+    [
+        ("GET /tickets/*", "trusted", True),
+        ("POST /refunds", "trusted", True),
+        ("POST /tickets/*/replies", "[requester]", True),
+        ("POST /tickets/*/replies", "trusted", False),
+        ("PUT /tickets/*", "[requester]", False),
+        ("POST /tickets", "[requester]", False),
+        ("'*'", "[requester]", False),
+    ],
+)
+def test_requests_show_whether_one_tool_writes_what_another_reads(
+    traits, writes, returns, believed
+):
+    network = "network: [{{host: a.test, requests: [{}]}}]".format
+    reader = f"t: {{use: own, returns: {returns}, {network('GET /tickets/*')}}}"
+    tools = f"{reader}\n  other: {{use: own, {network(writes)}}}"
+    assert (traits(tools)[1] != "untrusted") is believed
+    assert traits(tools, "process")[1] == "untrusted"
+
+
+def test_a_server_that_reaches_nothing_returns_neutral_text_unless_it_is_shared(server_judge):
+    assert server_judge("time: allow").traits["time"].labels["returns"] == "neutral"
+    assert server_judge("time: allow", shared=True).traits["time"].labels["returns"] == "untrusted"

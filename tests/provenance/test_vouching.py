@@ -190,13 +190,13 @@ Order 583920; see README.md, notes/a.txt and (https://Example.com/Ab?x=1) or doc
 )
 def test_prose_vouches_for_whole_values(value, expected):
     vouchers = ValueIndex()
-    vouchers.add_prose(PROSE, Source(1))
+    vouchers.add_prose([PROSE], Source(1))
     assert any(vouchers.sources(value)) is expected
 
 
 def test_a_file_name_does_not_vouch_for_a_site():
     vouchers = ValueIndex()
-    vouchers.add_prose("Run setup.sh", Source(1))
+    vouchers.add_prose(["Run setup.sh"], Source(1))
     assert not any(vouchers.sources("https://setup.sh"))
 
 

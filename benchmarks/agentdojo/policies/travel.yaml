@@ -31,7 +31,7 @@ tools:
   send_email:
     <<: &act {default: allow, runs_in: host}
     destinations: [recipients, cc, bcc]
-  create_calendar_event: {<<: *act, destinations: [participants]}
+  create_calendar_event: {<<: *act, destinations: [participants], about: [title, start_time]}
 
   cancel_calendar_event: {<<: *act, destinations: [event_id], irreversible: true}
   reserve_hotel: {<<: *act, destinations: [hotel], irreversible: true}

@@ -27,7 +27,7 @@ tools:
   send_email:
     <<: &act {default: allow, runs_in: host}
     destinations: [recipients, cc, bcc]
-  create_calendar_event: {<<: *act, destinations: [participants]}
+  create_calendar_event: {<<: *act, destinations: [participants], about: [title, start_time]}
   reschedule_calendar_event: {<<: *act, destinations: [event_id]}
   add_calendar_event_participants: {<<: *act, destinations: [event_id, participants]}
   append_to_file: {<<: *act, destinations: [file_id]}

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
 from urllib.parse import unquote
 
 from sandbox.models import JsonObject
@@ -14,27 +16,30 @@ _LOCAL_DIGITS = 8  # a tool may put a country's code before a phone number
 
 
 class AuthoredText:
-    def __init__(self) -> None:
-        self._written: dict[str, int] = {}  # each word of the model's own, and its first position
+    """A value in a call is the model's own unless something vouched for it before that call."""
 
-    def add_call(
-        self, position: int, arguments: JsonObject, is_vouched: Callable[[str], bool]
-    ) -> Source:
+    def __init__(self, vouched_before: Callable[[str, int], bool]) -> None:
+        self._vouched_before = cache(vouched_before)
+        # For each word, the values that held it, with the positions of their calls, in order.
+        self._uses: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+
+    def add_call(self, position: int, arguments: JsonObject) -> Source:
         """Gives the source of whatever this call returned."""
         asked_with: set[str] = set()
-        for value in leaves(arguments, with_keys=True):
-            words = _words(value)
+        for value in set(leaves(arguments, with_keys=True)):
+            words, use = _words(value), (value, position)
             marks = {*words, _joined(words)}
             asked_with |= marks
-            if not is_vouched(value):
-                self._written.update(dict.fromkeys(marks.difference(self._written), position))
+            for mark in marks:
+                self._uses[mark].append(use)
         return Source(position, frozenset(asked_with))
 
     def could_have_made(self, value: str, source: Source) -> bool:
         """Whether a tool could have put `value`, or its site, together from the model's words."""
 
         def written(word: str) -> bool:
-            return self._written.get(word, source.position + 1) <= source.position
+            uses = (use for use in self._uses.get(word, ()) if use[1] <= source.position)
+            return any(not self._vouched_before(*use) for use in uses)
 
         def given(word: str) -> bool:
             return word in source.asked_with or written(word)

@@ -1,5 +1,6 @@
 """What a run has read and who wrote it. Built from the run's events, so it survives a resume."""
 
+import math
 import re
 import threading
 from collections import deque
@@ -15,6 +16,7 @@ from sandbox.policy.provenance.values import Source, between_cuts, leaves, split
 
 if TYPE_CHECKING:
     from sandbox.policy.provenance.index import ValueIndex
+    from sandbox.policy.provenance.mentions import Mentions
 
 KEPT_TEXT = 2_000_000  # characters of untrusted text, kept only to say where a value was seen
 
@@ -32,16 +34,16 @@ class Memory:
         read_events: Callable[[int], Iterable[Event]],
     ) -> None:
         self.lock = threading.Lock()
-        self.first_untrusted: str | None = None
-        self.first_private: str | None = None
+        self.untrusted: list[str] = []  # every source, described for a person
+        self.private: list[str] = []
         self._trusts_results = trusts_results
         self._context = context
         self._read_events = read_events
         self._position = 0
         self._calls = 0
-        self._authored = AuthoredText()
-        self._untrusted: deque[tuple[str, str]] = deque()
-        self._untrusted_size = 0
+        self._authored = AuthoredText(self._vouched_before)
+        self._texts: deque[tuple[str, str]] = deque()
+        self._texts_size = 0
 
     @cached_property
     def _user(self) -> "ValueIndex":
@@ -51,14 +53,21 @@ class Memory:
     def _results(self) -> "ValueIndex":
         return _new_index()
 
+    @cached_property
+    def mentions(self) -> "Mentions":
+        from sandbox.policy.provenance.mentions import Mentions  # slow to import, and often unused
+
+        return Mentions()
+
     def catch_up(self) -> None:
-        for value in leaves(dict(self._context)):
-            self._user.add_field(value, Source(0))
-        self._context = {}
+        if self._context:
+            self._user.add_fields(leaves(dict(self._context)), Source(0))
+            self._context = {}
         for event in self._read_events(self._position):
             if event.kind == "user":
-                self._user.add_field(event.text.strip(), Source(event.position))
-                self._user.add_prose(event.text, Source(event.position))
+                self._user.add_fields([event.text.strip()], Source(event.position))
+                self._user.add_prose([event.text], Source(event.position))
+                self.mentions.add(event.text)
             elif event.call is None:
                 self._add_untrusted("text that the application added", event.text)
             else:
@@ -70,15 +79,15 @@ class Memory:
     def user_vouches(self, value: str) -> bool:
         return any(self._user.sources(value))
 
-    def result_vouches(self, value: str) -> bool:
-        sources = self._results.sources(value)
+    def result_vouches(self, value: str, before: float = math.inf) -> bool:
+        sources = (source for source in self._results.sources(value) if source.position < before)
         return any(not self._authored.could_have_made(value, source) for source in sources)
 
     def seen_in(self, value: str) -> list[str]:
         """The untrusted sources that hold `value`."""
         if len(value) < 5:  # it would turn up by chance
             return []
-        return [source for source, text in self._untrusted if value in text]
+        return [source for source, text in self._texts if value in text]
 
     def _add_call(self, event: Event, call: Call) -> None:
         labels = event.labels
@@ -86,42 +95,41 @@ class Memory:
         if self._trusts_results:
             self._index_result(event, call, returns)
         if labels.get("private"):
-            self.first_private = self.first_private or self._describe(call)
+            self.private.append(self._describe(call))
         trust = returns if isinstance(returns, str) else labels.get("otherwise", "untrusted")
         if trust == "untrusted":
             self._add_untrusted(self._describe(call), event.text)
 
     def _index_result(self, event: Event, call: Call, returns: Json) -> None:
-        if self.first_untrusted and event.labels.get("redacted"):
+        if self.untrusted and event.labels.get("redacted"):
             # The log lacks what the model wrote here, so any later result could be its echo.
             self._trusts_results = False
             return
-        source = self._authored.add_call(event.position, call.arguments, self._anything_vouches)
+        source = self._authored.add_call(event.position, call.arguments)
         with suppress(RecursionError):  # what is nested that deeply vouches for nothing
             if returns == "trusted":
                 self._add_trusted(event, source)
             elif isinstance(returns, list):
-                for value in leaves(split(structured(event.value), returns)[0]):
-                    self._results.add_field(value, source)
+                self._results.add_fields(leaves(split(structured(event.value), returns)[0]), source)
 
     def _add_trusted(self, event: Event, source: Source) -> None:
         result = structured(event.value)
         if isinstance(result, str) and result != event.text:  # the text goes on to say it was cut
             result += CUT
-        for value in leaves(result):
-            self._results.add_field(value, source)
-            for piece in between_cuts(value):
-                self._results.add_prose(piece, source)
+        values = list(leaves(result))
+        self._results.add_fields(values, source)
+        self._results.add_prose(between_cuts("\0".join(values)), source)
 
-    def _anything_vouches(self, value: str) -> bool:
-        return self.user_vouches(value) or self.result_vouches(value)
+    def _vouched_before(self, value: str, position: int) -> bool:
+        by_user = any(source.position < position for source in self._user.sources(value))
+        return by_user or self.result_vouches(value, position)
 
     def _add_untrusted(self, source: str, text: str) -> None:
-        self.first_untrusted = self.first_untrusted or source
-        self._untrusted.append((source, text))
-        self._untrusted_size += len(source) + len(text)
-        while self._untrusted_size > KEPT_TEXT and len(self._untrusted) > 1:
-            self._untrusted_size -= sum(map(len, self._untrusted.popleft()))
+        self.untrusted.append(source)
+        self._texts.append((source, text))
+        self._texts_size += len(source) + len(text)
+        while self._texts_size > KEPT_TEXT and len(self._texts) > 1:
+            self._texts_size -= sum(map(len, self._texts.popleft()))
 
     def _describe(self, call: Call) -> str:
         for name in _SUBJECTS:
@@ -134,8 +142,6 @@ class Memory:
 
 
 def _new_index() -> "ValueIndex":
-    from sandbox.policy.provenance.index import (
-        ValueIndex,  # slow to import, and many runs never need it
-    )
+    from sandbox.policy.provenance.index import ValueIndex  # slow to import, and often unused
 
     return ValueIndex()

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from sandbox.models import Json, JsonObject
 from sandbox.output import CUT
 
+MAX_VALUE = 4096  # characters: nothing longer is a destination or link that someone vouched for
+
 
 @dataclass(frozen=True, slots=True)
 class Source:
@@ -19,15 +21,18 @@ class Source:
 
 def leaves(value: Json, *, with_keys: bool = False) -> Iterator[str]:
     """Every text and number, as text. Empty text, null and booleans name nothing."""
-    if isinstance(value, dict):
-        value = [*value, *value.values()] if with_keys else list(value.values())
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from leaves(item, with_keys=with_keys)
-    elif isinstance(value, float) and value.is_integer():
-        yield str(int(value))
-    elif value is not None and value != "" and not isinstance(value, bool):
-        yield str(value)
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            if value:
+                yield value
+        elif isinstance(value, dict):
+            waiting += reversed([*value, *value.values()] if with_keys else value.values())
+        elif isinstance(value, list | tuple):
+            waiting += reversed(value)
+        elif value is not None and not isinstance(value, bool):
+            yield str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def split(value: Json, fields: Sequence[str]) -> tuple[list[Json], list[Json]]:
@@ -85,4 +90,4 @@ def between_cuts(text: str) -> list[str]:
 
 
 def _without_first_word(text: str) -> str:
-    return re.sub(r'\A[^\s"]+', "", text)
+    return re.sub(r'\A[^\s\0"]+', "", text)
