@@ -25,6 +25,7 @@ from sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
     from sandbox.store import Store
+    from sandbox.store.tokens import Token
 
 tokens_app = typer.Typer(
     help="Make, list and revoke the tokens of `sandbox serve`.", no_args_is_help=True
@@ -92,12 +93,22 @@ def serve(
 def create(
     name: Annotated[str, typer.Argument(help="The log names an approver by it.")],
     role: Annotated[
-        Literal["caller", "approver"],
-        typer.Option(help="A caller cannot approve, nor the reverse."),
+        Literal["caller", "approver", "relay", "monitor"],
+        typer.Option(
+            help="A caller makes calls, an approver answers requests, a relay passes on"
+            " approvers' answers, and a monitor reads /metrics."
+        ),
     ],
     context: Annotated[
         str | None,
         typer.Option(help='Limit it to runs with this context, such as \'{"tenant": "acme"}\'.'),
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(help="A group that this approver is in. Repeatable.")
+    ] = None,
+    relays_for: Annotated[
+        list[str] | None,
+        typer.Option("--for", help="An approver for whom this relay may answer. Repeatable."),
     ] = None,
     store: StoreOption = None,
 ) -> None:
@@ -109,7 +120,7 @@ def create(
     if context is not None and not limit:  # such as an unset shell variable
         raise typer.BadParameter("is empty, and would limit nothing", param_hint="--context")
     with open_store(store) as shared:
-        say(Tokens(shared).create(name, Role(role), limit))
+        say(Tokens(shared).create(name, Role(role), limit, group or (), relays_for or ()))
 
 
 @tokens_app.command("list")
@@ -122,7 +133,7 @@ def list_tokens(store: StoreOption = None, as_json: JsonOption = False) -> None:
     if as_json:
         say_json([token.as_json() for token in found])
     elif found:
-        rows = [(t.id, t.name, t.role, local_time(t.created), brief(t.context)) for t in found]
+        rows = [(t.id, t.name, _role(t), local_time(t.created), brief(t.context)) for t in found]
         table(("TOKEN", "NAME", "ROLE", "CREATED", "CONTEXT"), rows)
     else:
         note("There is no token.")
@@ -139,6 +150,12 @@ def revoke(
     with opened(store) as shared:
         for token in Tokens(shared).revoke(name):
             say(f"Revoked {token.id}: {token.name}, {token.role}")
+
+
+def _role(token: "Token") -> str:
+    if token.relays_for:
+        return f"relay for {', '.join(token.relays_for)}"
+    return f"{token.role} in {', '.join(token.groups)}" if token.groups else token.role
 
 
 def _first_tokens(store: "Store") -> None:

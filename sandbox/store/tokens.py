@@ -7,8 +7,8 @@ them. So are the console's sessions. A record holds only the hash of a secret.
 import secrets
 import threading
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
@@ -16,6 +16,7 @@ from sandbox.errors import SandboxError
 from sandbox.models import Json, JsonObject
 from sandbox.store import calls
 from sandbox.store.records import Entry, digest, now
+from sandbox.store.runs import pairs
 from sandbox.store.store import Change, Store
 from sandbox.text import one_line
 
@@ -29,6 +30,8 @@ _THREAD = "tokens"  # stands in the place of a call's id, by which the log is in
 class Role(StrEnum):
     CALLER = "caller"
     APPROVER = "approver"
+    RELAY = "relay"  # answers for named approvers, as a chat bot does
+    MONITOR = "monitor"  # reads /metrics
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,17 @@ class Token:
     role: Role
     context: JsonObject  # only runs whose context has these entries exist for the holder
     created: datetime
+    groups: tuple[str, ...] = ()  # of an approver, for a policy's `approvers`
+    relays_for: tuple[str, ...] = ()  # the approvers whose answers a relay may pass on
+    via: str | None = None  # the relay that speaks for this approver
+
+    def admits(self, context: JsonObject) -> bool:
+        """Whether a run with this context exists for the holder."""
+        return pairs(self.context) <= pairs(context)
+
+    def through(self, relay: "Token") -> "Token":
+        """This approver as a relay presents them. Revoking either token ends the answer."""
+        return replace(self, id=f"{self.id}+{relay.id}", via=relay.name)
 
     def as_json(self) -> JsonObject:
         return {
@@ -45,6 +59,8 @@ class Token:
             "name": self.name,
             "role": self.role,
             "context": self.context,
+            "groups": self.groups,
+            "relays_for": self.relays_for,
             "created": self.created.isoformat(),
         }
 
@@ -58,12 +74,31 @@ class Tokens:
         self._last = ""  # the hash of the latest record that has been read
         self._fresh_until = 0.0
 
-    def create(self, name: str, role: Role, context: Mapping[str, Json] | None = None) -> str:
+    def create(
+        self,
+        name: str,
+        role: Role,
+        context: Mapping[str, Json] | None = None,
+        groups: Sequence[str] = (),
+        relays_for: Sequence[str] = (),
+    ) -> str:
         """Gives the secret, which is stored nowhere."""
-        if not name.strip() or len(name) > MAX_NAME or one_line(name) != name:
-            raise SandboxError(f"A token's name is 1 to {MAX_NAME} visible characters.")
+        for each in (name, *groups):
+            if not 0 < len(each) <= MAX_NAME or one_line(each.strip()) != each:
+                raise SandboxError(
+                    f"The name of a token or a group is 1 to {MAX_NAME} visible characters,"
+                    " with no space at either end."
+                )
+        if groups and role is not Role.APPROVER:
+            raise SandboxError("Only an approver's token has groups.")
+        if bool(relays_for) != (role is Role.RELAY):
+            raise SandboxError("A relay, and only a relay, names its approvers with --for.")
+        for each in relays_for:
+            if not self.approvers(each):
+                raise SandboxError(f"No approver is named {each[:80]!r}. Make that token first.")
         secret = f"sbx_{role}_{secrets.token_urlsafe(32)}"
         grant = {"name": name, "role": role, "context": dict(context or {}), "hash": digest(secret)}
+        grant |= {"groups": list(groups), "relays_for": list(relays_for)}
         self._append("token", {"id": f"token_{secrets.token_hex(6)}", **grant})
         return secret
 
@@ -76,6 +111,9 @@ class Tokens:
 
     def in_force(self) -> list[Token]:
         return list(self._read().values())
+
+    def approvers(self, name: str) -> list[Token]:
+        return [each for each in self.in_force() if (each.name, each.role) == (name, Role.APPROVER)]
 
     def find(self, secret: str) -> Token | None:
         return self._read().get(digest(secret))
@@ -92,7 +130,7 @@ class Tokens:
         """
         ids = {token.id for token in self.in_force()}
         if token_id:
-            return token_id not in ids
+            return not ids.issuperset(token_id.split("+"))
         return name in self._revoked and self._revoked[name] >= since
 
     def sign_in(self, token: Token) -> str:
@@ -133,7 +171,13 @@ class Tokens:
             elif record.kind == "token":
                 body = record.body
                 tokens[body["hash"]] = Token(
-                    body["id"], body["name"], Role(body["role"]), body["context"], record.when
+                    body["id"],
+                    body["name"],
+                    Role(body["role"]),
+                    body["context"],
+                    record.when,
+                    tuple(body.get("groups", ())),
+                    tuple(body.get("relays_for", ())),
                 )
             else:
                 for key in [key for key in tokens if tokens[key].id in record.body["ids"]]:

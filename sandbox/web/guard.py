@@ -16,9 +16,10 @@ from sandbox.text import size
 from sandbox.web.problems import Problem, RequestLimit, as_problem
 
 MAX_BODY = 4_000_000  # bytes
+MAX_FORM = 13_000_000  # the longest arguments, at the 12 bytes that a form may take for a character
 MAX_ANONYMOUS_BODY = 4_000
 BODY_TIMEOUT = 30.0  # seconds
-MOST_OTHERS = 64  # requests under way from approvers, and as many again without a token
+MOST_OTHERS = 64  # requests under way for each role but the callers, and without a token
 
 _CSP = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
@@ -49,8 +50,8 @@ class Guard:
         self._refuse = refuse
         # Apart, so that busy agents never lock out the people who could stop them.
         self._limits = {
+            **{role: RequestLimit(MOST_OTHERS, f"requests from {role}s") for role in Role},
             Role.CALLER: RequestLimit(most_calls, "requests from callers"),
-            Role.APPROVER: RequestLimit(MOST_OTHERS, "requests from approvers"),
             None: RequestLimit(MOST_OTHERS, "requests without a token"),
         }
 
@@ -70,7 +71,8 @@ class Guard:
             public = static or scope["path"] in ("/login", "/healthz")
             scope["token"] = token = None if public else await self._identify(request)
             with self._limits[token.role if token else None]:
-                body = await _read(request, MAX_BODY if token else MAX_ANONYMOUS_BODY)
+                most = MAX_BODY if is_api(request) else MAX_FORM
+                body = await _read(request, most if token else MAX_ANONYMOUS_BODY)
                 await self._app(scope, _replay(body, receive), send_with_headers)
         except (Problem, StoreError) as error:
             await self._refuse(request, as_problem(error))(scope, receive, send_with_headers)
@@ -100,7 +102,7 @@ class Guard:
 
 
 def is_api(request: Request) -> bool:
-    return bool(request.scope["path"].startswith(("/v1/", "/openapi.json")))
+    return bool(request.scope["path"].startswith(("/v1/", "/openapi.json", "/metrics")))
 
 
 def cookie_name(request: Request) -> str:

@@ -28,7 +28,7 @@ def login(request: Request, form: Form) -> Response:
     if token is None:
         return render("login.html", 403, to=to, error="This token is unknown or revoked.")
     if token.role is not Role.APPROVER:
-        return render("login.html", 403, to=to, error="A caller's token cannot sign in.")
+        return render("login.html", 403, to=to, error="Only an approver's token can sign in.")
     response = see(to if _OWN_PAGE.fullmatch(to) else "/")
     secure = request.headers["origin"].startswith("https:")
     # Lax, so that a link in a chat opens its request. The guard checks every form's origin.
