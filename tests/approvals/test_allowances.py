@@ -73,11 +73,11 @@ def test_a_revocation_between_decision_and_start_still_counts(bank):
     database = bank.executor.store.database
 
     def revoke_first():
-        del database.presence
+        del database.owner_id
         bank.approvals.revoke(allowance.id)
-        return database.presence()
+        return database.owner_id()
 
-    database.presence = revoke_first
+    database.owner_id = revoke_first
     assert run.call("pay", {"amount": 300}).status is Status.PENDING
 
 

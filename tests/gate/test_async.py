@@ -111,7 +111,9 @@ def test_past_the_bound_calls_are_turned_away_and_logged_and_may_be_repeated(ban
 
     async def main():
         calls = (run.acall("pay", {"amount": n}, key=str(n)) for n in range(5))
-        with bank.executor.store.write():  # so that none ends before the last has arrived
+        with (
+            bank.executor.store.database.transaction()
+        ):  # so that none ends before the last has arrived
             results = asyncio.gather(*calls)
             await asyncio.sleep(0)
         return [result.status for result in await results]
