@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from sandbox.approvals import Answer, ApprovalRequest, ask_in_terminal
     from sandbox.errors import SandboxError
     from sandbox.executor import Executor
-    from sandbox.models import CallInfo, Result, Status
+    from sandbox.models import CallInfo, Media, Result, Status
     from sandbox.run import Run
     from sandbox.tools.tool import Tool, tool
 
@@ -17,6 +17,7 @@ _HOMES = {
     "ApprovalRequest": "approvals",
     "CallInfo": "models",
     "Executor": "executor",
+    "Media": "models",
     "Result": "models",
     "Run": "run",
     "SandboxError": "errors",
@@ -32,6 +33,7 @@ __all__ = [
     "ApprovalRequest",
     "CallInfo",
     "Executor",
+    "Media",
     "Result",
     "Run",
     "SandboxError",

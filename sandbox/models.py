@@ -1,5 +1,7 @@
 """The values that all parts of the gate share."""
 
+import re
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -66,6 +68,28 @@ class CallInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class Media:
+    """A picture or a file that a tool returns, alone or in a list beside text."""
+
+    data: bytes = field(repr=False)
+    mime: str  # such as "image/png"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes):
+            raise TypeError(f"Media takes bytes, not {type(self.data).__name__}.")
+        # It goes into headers and data: URLs, so it holds no parameter, space or quote.
+        if not re.fullmatch(r"[\w.+-]{1,100}/[\w.+-]{1,100}", self.mime, re.ASCII):
+            raise ValueError(f"{self.mime[:100]!r} is not a media type, such as image/png.")
+
+    def to_json(self) -> JsonObject:
+        return {"mime": self.mime, "data": b2a_base64(self.data, newline=False).decode()}
+
+    @classmethod
+    def from_json(cls, form: JsonObject) -> "Media":
+        return cls(a2b_base64(form["data"], strict_mode=True), form["mime"])
+
+
+@dataclass(frozen=True, slots=True)
 class MatchedRule:
     verdict: Verdict
     condition: str
@@ -126,6 +150,7 @@ class Outcome:
     usage: Usage = Usage()
     printed: str = ""
     connections: tuple[JsonObject, ...] = ()  # docs/network.md lists the fields
+    media: tuple[Media, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +161,7 @@ class Result:
     content: str = ""  # the text for the model
     tool: str = ""
     limit: str | None = None  # the name of the limit that was hit
+    media: tuple[Media, ...] = ()  # `value` and `content` name each one where it stood
 
 
 @dataclass(frozen=True, slots=True)

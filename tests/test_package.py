@@ -10,7 +10,7 @@ import sandbox
 import start
 
 EXPORTS = """
-    Agent Answer ApprovalRequest CallInfo Executor Result Run SandboxError Status Tool
+    Agent Answer ApprovalRequest CallInfo Executor Media Result Run SandboxError Status Tool
     ask_in_terminal tool
 """.split()
 
