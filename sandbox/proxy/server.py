@@ -1,0 +1,186 @@
+"""The proxy's process. It serves each connection of a tool in a thread, and ends with its host."""
+
+import errno
+import json
+import pickle  # nosec B403  # only the host writes to it
+import resource
+import socket
+import ssl
+import sys
+import threading
+from contextlib import suppress
+from http import HTTPStatus
+from ipaddress import ip_address
+
+import h11
+
+from sandbox.proxy import rules, streams, upstream
+from sandbox.proxy.certificates import Authority, server_context
+from sandbox.proxy.forwarding import Forwarding
+from sandbox.proxy.routes import Refused, Route, Site
+from sandbox.proxy.streams import HttpStream
+from sandbox.proxy.upstream import Pool, Target
+
+_TLS_HANDSHAKE = b"\x16"
+_LONGEST_ORDER = 1 << 18
+
+
+def main() -> None:
+    control = socket.socket(fileno=int(sys.argv.pop()))
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    authority, pool = pickle.loads(control.recv(_LONGEST_ORDER)), Pool()  # nosec B301
+    while True:
+        while not streams.wait(control, timeout=upstream.IDLE_SECONDS * 1000):
+            pool.sweep()
+        order, descriptors, *_ = socket.recv_fds(control, _LONGEST_ORDER, 2)
+        if not order:
+            return
+        tool, reports = (socket.socket(fileno=descriptor) for descriptor in descriptors)
+        parts = pickle.loads(order), tool, reports, authority, pool  # nosec B301
+        threading.Thread(target=Connection(*parts).serve, daemon=True).start()
+
+
+class Connection:
+    def __init__(
+        self,
+        route: Route,
+        tool: socket.socket,
+        reports: socket.socket,
+        authority: Authority,
+        pool: Pool,
+    ) -> None:
+        self._route, self._tool, self._reports = route, tool, reports
+        self._authority, self._pool = authority, pool
+        self._dialed: socket.socket | None = None  # made beforehand, and not yet spoken on
+        self._own: dict[Target, HttpStream] = {}  # out of the pool, for the next request
+        self._may_share = True
+        self._request: dict[str, object] = {}  # what is known of the request under way
+
+    def serve(self) -> None:
+        """Sockets to the host close as this object goes."""
+        with self._reports, self._tool, suppress(OSError, h11.ProtocolError):
+            try:
+                # A host that is down must fail the tool's `connect`, as it would unconfined.
+                if not self._pool.reaches(self._route):
+                    self._dialed = upstream.dial(self._route)
+            except OSError as error:
+                self._reports.send(b"%d" % (error.errno or errno.ETIMEDOUT))
+                return
+            self._reports.send(b"0")
+            try:
+                self._tell_protocol()
+            except Refused as refusal:
+                self._report(reason=str(refusal))
+
+    def _tell_protocol(self) -> None:
+        route, tool = self._route, self._tool
+        speaks_first = tool in streams.wait(*filter(None, (tool, self._dialed)))
+        line = streams.first_line(tool) if speaks_first else b""
+        is_free = not any(site.inspect for site in route.sites)
+        if line.startswith(_TLS_HANDSHAKE):
+            self._serve_tls(route.site(streams.server_name(tool) or route.address))
+        elif b"HTTP/" in line.upper() and not is_free:
+            self._serve_http(HttpStream(tool, h11.SERVER), None)
+        elif is_free or not (route.port in (80, 443) or any(s.is_guarded for s in route.sites)):
+            streams.relay(tool, self._plain())
+        elif speaks_first:
+            raise Refused(f"was sent something other than HTTP. {rules.UNINSPECTED}")
+
+    def _serve_tls(self, site: Site) -> None:
+        self._request = {"host": site.name}
+        if not site.inspect:
+            streams.relay(self._tool, self._plain())
+            return
+        # The host's certificate comes first, so that a bad one fails the tool's handshake.
+        target = self._target(site, is_tls=True)
+        self._own[target] = self._host(target)
+        self._tool.settimeout(streams.STALL_SECONDS)
+        try:
+            tool = server_context(self._authority, site.name).wrap_socket(
+                self._tool, server_side=True
+            )
+        except ssl.SSLError as error:
+            if "ALERT" in str(error.reason):
+                raise Refused(
+                    "is reached through the sandbox's proxy, whose certificate this tool's client "
+                    "refused. Give the host `inspect: false` under `network`"
+                ) from None
+            raise
+        with tool:
+            self._serve_http(HttpStream(tool, h11.SERVER), site)
+
+    def _serve_http(self, tool: HttpStream, tls_site: Site | None) -> None:
+        while True:
+            self._request = {"host": tls_site.name} if tls_site else {}
+            try:
+                if not isinstance(request := tool.read(), h11.Request):
+                    return
+                self._forward(tool, request, tls_site)
+            except h11.RemoteProtocolError as error:
+                if not tool.http.trailing_data[1]:  # or else the tool has merely hung up
+                    self._refuse(tool, f"was sent malformed HTTP ({str(error)[:100]})")
+                return
+            except Refused as refusal:
+                self._refuse(tool, str(refusal))
+                return
+            if not tool.next_cycle():
+                return
+
+    def _forward(self, tool: HttpStream, request: h11.Request, tls_site: Site | None) -> None:
+        # The query is left out of the record, since it often holds codes and signatures.
+        path = request.target.decode().partition("?")[0]
+        self._request |= {"method": request.method.decode()[:20], "path": path[:300]}
+        site = rules.site_of(request, self._route, tls_site)
+        self._request["host"] = site.name
+        rules.check(request, site)
+        is_safe = tls_site is not None or ip_address(self._route.address).is_loopback
+        forwarding = Forwarding(tool, request, site, is_safe)
+        self._report(credentials=forwarding.credentials)
+        target = self._target(site, is_tls=tls_site is not None)
+        host = self._host(target)
+        forwarding.send(host)
+        last = forwarding.answer(host, lambda status: self._report(status=status))
+        self._may_share &= forwarding.may_share
+        if host.http.trailing_data == (b"", False) and host.next_cycle():
+            if self._may_share:
+                self._pool.give_back(target, host)
+            else:
+                self._own[target] = host
+        tool.write(*last)
+
+    def _refuse(self, tool: HttpStream, reason: str) -> None:
+        self._report(reason=reason)
+        if tool.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+            return
+        message = f"Refused by the sandbox: {self._request.get('host', 'The host')} {reason}."
+        body = json.dumps({"error": {"message": message}}).encode()
+        headers = [("Content-Type", "application/json"), ("Connection", "close")]
+        headers.append(("Content-Length", str(len(body))))
+        status = HTTPStatus.FORBIDDEN
+        tool.write(h11.Response(status_code=status, headers=headers, reason=status.phrase))
+        tool.write(h11.Data(body), h11.EndOfMessage())
+        # Closing with some of the request unread would reset the connection, and lose the answer.
+        socket.socket.shutdown(tool.socket, socket.SHUT_WR)
+        while tool.socket.recv(streams.CHUNK):
+            pass
+
+    def _target(self, site: Site, is_tls: bool) -> Target:
+        route = self._route
+        return Target(route.address, route.port, site, route.authorities if is_tls else None)
+
+    def _host(self, target: Target) -> HttpStream:
+        own = self._own.pop(target, None)
+        if own and own.is_open():
+            return own
+        return self._pool.take(target) or upstream.speak_http(self._plain(), target)
+
+    def _plain(self) -> socket.socket:
+        dialed, self._dialed = self._dialed, None
+        return dialed or upstream.dial(self._route)
+
+    def _report(self, **facts: object) -> None:
+        """Waits until it is in the call's record. Nothing goes on for a call that has ended."""
+        self._reports.send(json.dumps(self._request | facts).encode())
+        if self._reports.recv(1) != b"+":
+            raise ConnectionAbortedError
