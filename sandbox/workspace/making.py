@@ -1,0 +1,208 @@
+"""Makes a run's copy: all that the policy grants in the owner's folder, less what is hidden."""
+
+import hashlib
+import json
+import logging
+import os
+import stat
+import time
+from contextlib import suppress
+
+from sandbox.errors import ChangesError
+from sandbox.grants import inside
+from sandbox.workspace import environment, git
+from sandbox.workspace.copy import Copy, Manifest, Origin
+from sandbox.workspace.ignore import LONGEST_RULES, Ignore
+from sandbox.workspace.tree import CHUNK, LINK, Tree, folders_above, kind_of
+
+BLOCK = 4096  # the least that a file counts for
+_CLOCK_TICK = 0.01
+
+log = logging.getLogger(__name__)
+
+
+class NoRoom(Exception):
+    """The copy would be larger than the room that is left for copies."""
+
+
+def make(copy: Copy, origin: Origin, room: int) -> None:
+    """Call it under the copy's lock."""
+    top = copy.top_for(origin)
+    for folder in (top, copy.home, copy.path("notes"), copy.path("applies")):
+        os.makedirs(folder)
+    maker = _Maker(origin, top, room)
+    maker.run()
+    environment.link_home(origin, copy.home)
+    with open(copy.path("manifest.json"), "w", encoding="utf-8") as file:
+        file.write(json.dumps(vars(maker.manifest)))
+        file.flush()
+        os.fsync(file)
+    copy.set_note("size", str(maker.size))
+    copy.set_note("known commits", " ".join(git.tips(Tree(top))))
+    copy.set_note("first commit", git.head(Tree(top)) or "")
+    time.sleep(_CLOCK_TICK)  # so that a tool's first write gives a file a later time of change
+    copy.set_origin(origin)
+
+
+class _Maker:
+    def __init__(self, origin: Origin, top: str, room: int) -> None:
+        self.manifest, self.size = Manifest(), 0
+        self._origin, self._room = origin, room
+        self._from, self._to = origin.top + "/", top + "/"
+        self._granted = origin.files.read + origin.files.write
+        self._hiding = {os.path.dirname(pattern) for pattern in origin.files.hide}
+        self._tracked: set[str] = set()
+        self._tracked_folders: set[str] = set()
+        self._left_out: set[str] = set()
+        self._hidden_inodes: set[tuple[int, int]] = set()
+        self._files: list[tuple[str, bool]] = []  # each with whether its folder is ignored
+        self._environments: list[str] = []
+        source = Tree(origin.top)
+        self._ignore = Ignore(lambda p: source.text(p, LONGEST_RULES), self.manifest.checkouts)
+
+    def run(self) -> None:
+        is_part = git.checkout_of(self._origin.top) not in (None, self._origin.top)
+        if is_part:
+            with suppress(ChangesError):
+                self._track("", git.tracked(self._origin.top))
+        # All is listed first, since a hidden file may have a second name that comes before it.
+        waiting = [("", False)]
+        while waiting:
+            waiting += self._list(*waiting.pop())
+        for path, is_ignored in self._files:
+            self._copy_listed(path, is_ignored)
+        for path in environment.relocate(self._origin.top, self._to[:-1], self._environments):
+            self.manifest.files.pop(path, None)
+        self._overlook_absent()
+        if is_part and (present := self._tracked & self.manifest.files.keys()):
+            git.start_repository(self._to, present)
+
+    def _list(self, folder: str, is_ignored: bool) -> list[tuple[str, bool]]:
+        """Makes the links and folders in one folder, and returns the folders."""
+        prefix, subfolders = folder and f"{folder}/", []
+        try:
+            with os.scandir(self._from + prefix) as listing:
+                entries = {entry.name: entry for entry in listing}
+        except (PermissionError, FileNotFoundError) as error:
+            log.warning("A folder was left out of the copy: %s", error)
+            return []
+        if ".git" in entries and self._admits(entries.pop(".git")):
+            self._add_repository(folder)
+        if folder and not is_ignored and self._is_ignored(folder):
+            is_ignored = True
+            self.manifest.ignored.append(folder)
+        if environment.is_environment(folder, entries):
+            self._environments.append(folder)
+        for name, entry in entries.items():
+            path = prefix + name
+            if not self._admits(entry) or (
+                path not in self._tracked and environment.is_tied_to_place(entry, path)
+            ):
+                self._left_out.add(path)
+            elif entry.is_symlink():
+                self._link(path, is_ignored)
+            elif entry.is_dir():
+                os.mkdir(self._to + path, stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
+                self.size += BLOCK
+                subfolders.append((path, is_ignored))
+            elif entry.is_file():
+                self._files.append((path, is_ignored))
+        return subfolders
+
+    def _is_ignored(self, folder: str) -> bool:
+        return folder not in self._tracked_folders and self._ignore.folder(folder)
+
+    def _admits(self, entry: os.DirEntry[str]) -> bool:
+        path = entry.path
+        files, could_be_named = self._origin.files, path[: -len(entry.name) - 1] in self._hiding
+        if files.hides(path) if could_be_named else files.hides_below(path):
+            with suppress(OSError):
+                found = entry.stat()
+                self._hidden_inodes.add((found.st_dev, found.st_ino))
+            return False
+        return self._origin.top in self._granted or any(
+            inside(path, grant) or inside(grant, path) for grant in self._granted
+        )
+
+    def _add_repository(self, folder: str) -> None:
+        try:
+            checkout = git.copy_repository(
+                self._from + folder, self._to + folder, self._copy_object
+            )
+        except ChangesError as error:
+            log.warning("The copy of %s has no repository: %s", self._from + folder, error)
+            return
+        self.manifest.checkouts[folder] = checkout.excludes
+        self._track(folder, checkout.tracked)
+
+    def _track(self, folder: str, paths: list[str]) -> None:
+        paths = [f"{folder}/{path}" for path in paths] if folder else paths
+        self._tracked.update(paths)
+        for holder in {path.rpartition("/")[0] for path in paths}:
+            self._tracked_folders.update([holder, *folders_above(holder)])
+
+    def _overlook_absent(self) -> None:
+        absent: dict[str, list[str]] = {}
+        for path in self._tracked - self.manifest.files.keys():
+            above = [*folders_above(path), ""]
+            checkout = next((f for f in above if f in self.manifest.checkouts), None)
+            if checkout is not None and not self._left_out.isdisjoint([path, *above]):
+                absent.setdefault(checkout, []).append(os.path.relpath(path, checkout or "."))
+        for checkout, paths in absent.items():
+            git.overlook(self._to + checkout, paths)
+
+    def _link(self, path: str, is_ignored: bool) -> None:
+        target = os.readlink(self._from + path)
+        state = LINK + hashlib.sha256(os.fsencode(target)).hexdigest()
+        if inside(target, self._origin.top):
+            target = self._to + target[len(self._from) :]
+        os.symlink(target, self._to + path)
+        if not is_ignored:
+            self._remember(path, os.lstat(self._to + path), state)
+
+    def _copy_listed(self, path: str, is_ignored: bool) -> None:
+        digest = None if is_ignored else hashlib.sha256()
+        made = self._copy(self._from + path, self._to + path, digest)
+        if made is None:
+            self._left_out.add(path)
+        elif digest:
+            self._remember(path, made, kind_of(made.st_mode) + digest.hexdigest())
+
+    def _copy_object(self, source: str, target: str) -> None:
+        self._copy(source, target, None)
+
+    def _remember(self, path: str, made: os.stat_result, state: str) -> None:
+        self.manifest.files[path] = (made.st_ino, made.st_ctime_ns, state, path in self._tracked)
+
+    def _copy(
+        self, source: str, target: str, digest: "hashlib._Hash | None"
+    ) -> os.stat_result | None:
+        """Like `shutil.copy2`, but it hashes on the way, and takes half as long for small files."""
+        try:
+            reader = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except (PermissionError, FileNotFoundError) as error:
+            log.warning("A file was left out of the copy: %s", error)
+            return None
+        try:
+            found = os.fstat(reader)
+            if (found.st_dev, found.st_ino) in self._hidden_inodes:
+                return None
+            self.size += max(found.st_size, BLOCK)
+            if self.size > self._room:
+                raise NoRoom
+            writer = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            try:
+                left = found.st_size
+                while left > 0 and (chunk := os.read(reader, min(left, CHUNK))):
+                    left -= len(chunk)
+                    if digest:
+                        digest.update(chunk)
+                    while chunk:
+                        chunk = chunk[os.write(writer, chunk) :]
+                os.fchmod(writer, found.st_mode & 0o777)
+                os.utime(writer, ns=(found.st_atime_ns, found.st_mtime_ns))
+                return os.fstat(writer)
+            finally:
+                os.close(writer)
+        finally:
+            os.close(reader)

@@ -1,0 +1,148 @@
+"""Reads and writes below one folder, and follows no link on the way, whoever changes it."""
+
+import errno
+import hashlib
+import io
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+# A state says what stands at a path: None, FOLDER, SPECIAL, or a kind and then a SHA-256.
+State = str | None
+FILE, PROGRAM, LINK, FOLDER, SPECIAL = "f", "x", "l", "d", "s"
+
+CHUNK = 1 << 20
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+def kind_of(mode: int) -> str:
+    if stat.S_ISREG(mode):
+        return PROGRAM if mode & stat.S_IXUSR else FILE
+    return LINK if stat.S_ISLNK(mode) else FOLDER if stat.S_ISDIR(mode) else SPECIAL
+
+
+def folders_above(path: str) -> list[str]:
+    """For "a/b/c", these are "a/b" and "a"."""
+    parts = path.split("/")
+    return ["/".join(parts[:count]) for count in range(len(parts) - 1, 0, -1)]
+
+
+class Tree:
+    """Paths are relative to `root`. What lies behind a link counts as absent."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    @contextmanager
+    def folder(self, path: str, *, create: bool = False) -> Iterator[int]:
+        handle = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in filter(None, path.split("/")):
+                if name == os.pardir:
+                    raise OSError(errno.ENOENT, "The path leads out of its folder", path)
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=handle)
+                above = handle
+                handle = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
+                os.close(above)
+            yield handle
+        finally:
+            os.close(handle)
+
+    def stat(self, path: str) -> os.stat_result | None:
+        with _unless_absent(), self.folder(os.path.dirname(path)) as folder:
+            return os.lstat(os.path.basename(path), dir_fd=folder)
+        return None
+
+    def kind(self, path: str) -> str | None:
+        return kind_of(found.st_mode) if (found := self.stat(path)) else None
+
+    def entries(self, path: str) -> dict[str, os.stat_result]:
+        """What is in a folder, by path."""
+        found, prefix = {}, path and f"{path}/"
+        with _unless_absent(), self.folder(path) as folder:
+            for name in os.listdir(folder):
+                try:
+                    found[prefix + name] = os.lstat(name, dir_fd=folder)
+                except FileNotFoundError:
+                    continue
+        return found
+
+    def files(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
+        """All that is below a folder, but for folders."""
+        waiting = [path]
+        while waiting:
+            for entry, found in self.entries(waiting.pop()).items():
+                if stat.S_ISDIR(found.st_mode):
+                    waiting.append(entry)
+                else:
+                    yield entry, found
+
+    def state(self, path: str, sink: Callable[[bytes], object] = len) -> State:
+        """`sink` gets the very bytes that were hashed."""
+        kind, file = self._open(path)
+        if file is None:
+            return kind
+        digest = hashlib.sha256()
+        with file:
+            while chunk := file.read(CHUNK):
+                digest.update(chunk)
+                sink(chunk)
+        return f"{kind}{digest.hexdigest()}"
+
+    def text(self, path: str, most: int = CHUNK) -> str:
+        """The start of a regular file, or nothing."""
+        with suppress(OSError):
+            kind, file = self._open(path)
+            with file or io.BytesIO() as opened:
+                return "" if kind == LINK else os.fsdecode(opened.read(most))
+        return ""
+
+    def target(self, path: str) -> str:
+        with self.folder(os.path.dirname(path)) as folder:
+            return os.readlink(os.path.basename(path), dir_fd=folder)
+
+    def _open(self, path: str) -> tuple[str | None, BinaryIO | None]:
+        kind = self.kind(path)
+        if kind == LINK:
+            return kind, io.BytesIO(os.fsencode(self.target(path)))
+        if kind not in (FILE, PROGRAM):
+            return kind, None
+        with self.folder(os.path.dirname(path)) as folder:
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            handle = os.open(os.path.basename(path), flags, dir_fd=folder)
+        if (kind := kind_of(os.fstat(handle).st_mode)) in (FILE, PROGRAM):
+            return kind, open(handle, "rb")
+        os.close(handle)
+        return kind, None
+
+
+def save(path: str, text: str) -> None:
+    """Replaces one of our own files, so that a crash leaves the old text or the new."""
+    draft = f"{path}.{os.urandom(4).hex()}"
+    with open(draft, "x", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file)
+    os.replace(draft, path)
+    sync(os.path.dirname(path))
+
+
+def sync(path: str) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def _unless_absent() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NOT_THERE:
+            raise
