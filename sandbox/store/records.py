@@ -75,7 +75,10 @@ class Details:
     isolation: str | None = None  # kernel; or process or host, which do not confine
     provider_id: str | None = None
     approver: str | None = None
-    action: str | None = None  # the approver's: approve, edit or reject
+    proof: str | None = None  # of the approver's name: token, application, or typed (none)
+    via: str | None = None  # the relay that passed the answer on
+    approvals: Sequence[JsonObject] = ()  # those that the call ran on: approver, proof, groups
+    action: str | None = None  # the approver's: approve, edit, reject or withdraw
     reason: str | None = None
     allowance: str | None = None
     content: str | None = None  # what the model was told
@@ -88,6 +91,7 @@ class Details:
     peak_memory: int | None = None
     cancelled: bool = False
     expired: bool = False
+    stopped_by: str | None = None  # who made the stop that refused or ended the call
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

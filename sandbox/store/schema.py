@@ -45,6 +45,10 @@ MIGRATIONS: list[tuple[str, ...]] = [
     ),
     (
         "ALTER TABLE spending ADD COLUMN clock {integer}",  # what the clock said at `time`
+        # The stops in force, which outlive erasing and pruning. "*" stands for any run or tool.
+        """CREATE TABLE stops (
+            id TEXT PRIMARY KEY, run TEXT NOT NULL, tool TEXT NOT NULL, context TEXT NOT NULL)""",
+        "CREATE INDEX stops_by_run ON stops (run)",
         f"CREATE INDEX records_by_time ON records (time) WHERE {HAS_STATUS}",
     ),
 ]
