@@ -1,7 +1,8 @@
 """The interface of an isolation back end, and the back ends that there are.
 
-A back end starts processes: a worker for each call of a tool, and long-lived programs such as MCP
-servers. To add one, subclass `Backend`, list it in `BACKENDS`, and allow its name in the policy.
+A back end starts three kinds of process: a worker for one call, a session for a run's calls, and
+a program such as an MCP server. To add one, subclass `Backend`, list it in `BACKENDS`, and allow
+its name in the policy.
 """
 
 from abc import ABC, abstractmethod
@@ -25,6 +26,8 @@ class Code:
     path: tuple[str, ...]  # folders of libraries
     modules: Mapping[str, str] = field(default_factory=dict)  # the project's, with their files
     sources: Mapping[str, bytes] = field(default_factory=dict)  # the files that the host imported
+    data: tuple[str, ...] = ()  # other files that it may read, such as its package's templates
+    folders: tuple[str, ...] = ()  # that it may list
     # A user's tool that wrote to a relative path in its scratch folder would lose it unawares.
     is_users: bool = False
 
@@ -38,6 +41,7 @@ class Ending:
     problem: str | None = None  # for the model
     usage: Usage = field(default_factory=Usage)
     connections: tuple[JsonObject, ...] = ()
+    notes: tuple[str, ...] = ()  # for the model, after the result
 
 
 class Runner(Protocol):
@@ -51,6 +55,33 @@ class Runner(Protocol):
         return
 
     def close(self) -> None: ...
+
+
+class Session(Protocol):
+    """A worker that stays for more calls, and keeps its memory and its children.
+
+    Its timeout is for each call, and its CPU limit for the time from one call to the next. Its
+    other limits span its life.
+    """
+
+    # Why it has ended, if it has. Any call that gets no reply ends it.
+    ending: Ending | None
+
+    def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
+        """Calls take turns. Once it has ended, they return `ending`."""
+
+    def is_current(self) -> bool:
+        """False once its granted paths have changed."""
+
+    def close(self) -> None: ...
+
+
+class Sessions(Protocol):
+    def start(self) -> Session:
+        """Raises IsolationError if it cannot."""
+
+    def close(self) -> None:
+        """Also ends the sessions that it has started."""
 
 
 class Program(Protocol):
@@ -94,6 +125,10 @@ class Backend(ABC):
         """Starts nothing until the first call."""
 
     @abstractmethod
+    def sessions(self, code: Code, grants: Grants) -> Sessions:
+        """Starts nothing until the first session."""
+
+    @abstractmethod
     def program(self, argv: Sequence[str], grants: Grants, libraries: Sequence[str]) -> Program:
         """Starts it now. Beyond its grants, it may read `libraries`."""
 
@@ -113,6 +148,13 @@ class KernelBackend(Backend):
 
         return KernelRunner(code, grants)
 
+    def sessions(self, code: Code, grants: Grants) -> Sessions:
+        if obstacle := self.obstacle():
+            return _Unavailable(obstacle)
+        from sandbox.isolation.linux.service import KernelSessions
+
+        return KernelSessions(code, grants)
+
     def program(self, argv: Sequence[str], grants: Grants, libraries: Sequence[str]) -> Program:
         if obstacle := self.obstacle():
             raise IsolationError(obstacle)
@@ -127,6 +169,11 @@ class ProcessBackend(Backend):
     name, confines = "process", False
 
     def runner(self, code: Code, grants: Grants) -> Runner:
+        from sandbox.isolation.process import ProcessRunner
+
+        return ProcessRunner(code, grants)
+
+    def sessions(self, code: Code, grants: Grants) -> Sessions:
         from sandbox.isolation.process import ProcessRunner
 
         return ProcessRunner(code, grants)
@@ -150,6 +197,9 @@ class _Unavailable(Runner):
     obstacle: str
 
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
+        raise IsolationError(self.obstacle)
+
+    def start(self) -> Session:
         raise IsolationError(self.obstacle)
 
     def close(self) -> None:

@@ -24,8 +24,7 @@ class HostRunner(Runner):
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         started, cpu = time.monotonic(), time.thread_time()
         # Copies, since the log and later rules rely on the originals.
-        info = [call.id, call.run_id, dict(context), call.file_state]
-        arguments, info = deepcopy((call.arguments, info))
+        arguments, info = deepcopy(messages.parts(call, context))
 
         def finish(coroutine: Any) -> Any:
             try:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import sandbox
-from sandbox.grants import Grants
+from sandbox.grants import Grants, inside
 from sandbox.isolation.backend import Code
 
 START_SECONDS = 60  # for a tool's imports, which the call's own timeout does not cover
@@ -22,6 +22,26 @@ CANCELLED = "The call was cancelled. It may have done part of its work."
 def crashed(code: int | None) -> str:
     how = signal.strsignal(-code) if code and code < 0 else f"exit code {code}"
     return "The tool's process ended before it answered" + ("." if code is None else f" ({how}).")
+
+
+def granted(grants: Grants) -> str:
+    """What to tell the model when the wall seems to have refused something."""
+
+    def listed(paths: tuple[str, ...]) -> str:
+        near = (
+            os.path.relpath(p, grants.workdir) if inside(p, grants.workdir) else p for p in paths
+        )
+        return ", ".join(dict.fromkeys(near))
+
+    files = grants.files
+    return (
+        "The sandbox may have refused something. This tool is confined to the `files`, `network` "
+        "and `limits.processes` that the policy grants it. "
+        f"It may read: {listed(files.read + files.write) or 'only installed software'}. "
+        f"It may write: {listed(files.write) or 'only in $TMPDIR'}. "
+        f"It may connect to: {', '.join(map(str, grants.network)) or 'no other machine'}. "
+        f"It may have {grants.limits.processes} child processes."
+    )
 
 
 def command(module: str) -> list[str]:
@@ -63,6 +83,7 @@ def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) ->
         "sources": {path: text for path, text in code.sources.items() if not files.hides(path)},
         "environment": {**environment, **extra, **grants.env, **grants.secrets},
         "scratch": scratch,
+        "homes": [name for name in ("HOME", "TMPDIR") if name not in grants.env],
         "workdir": grants.workdir if wants_workdir and os.path.isdir(grants.workdir) else None,
         "output": grants.limits.output,
     }

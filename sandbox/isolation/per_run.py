@@ -70,6 +70,9 @@ class PerRun(Generic[T]):
                 entry.users -= 1
                 entry.last_used = time.monotonic()
 
+    def has(self, run_id: str) -> bool:
+        return run_id in self._tables.get().by_run
+
     def end_run(self, run_id: str) -> None:
         """Close the run's thing, even if a call is using it. A later call gets a new one."""
         if table := self._tables.peek():

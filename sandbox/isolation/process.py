@@ -9,12 +9,14 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import IO
 
 import psutil
 
 from sandbox.errors import IsolationError
+from sandbox.forks import PerProcess
 from sandbox.grants import Grants
 from sandbox.isolation import job, scratch
 from sandbox.isolation.backend import Code, Ending, Runner
@@ -51,6 +53,9 @@ class _Process:
         self._tree: set[psutil.Process] = {self._root}
         self._killed = threading.Event()
         self._cpu, self._peak = 0.0, 0
+
+    def is_current(self) -> bool:
+        return True
 
     def write(self, data: bytes) -> None:
         self._root.stdin.write(data)
@@ -105,9 +110,6 @@ class UnconfinedProgram(_Process):
         self._listener.start()
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def is_current(self) -> bool:
-        return True
-
     def take_connections(self) -> tuple[JsonObject, ...]:
         return ()
 
@@ -128,44 +130,88 @@ class UnconfinedProgram(_Process):
 
 
 class _UnconfinedWorker(_Process):
-    def __init__(self, code: Code, grants: Grants) -> None:
+    """A `Session`. A plain call is a session of one call."""
+
+    def __init__(self, code: Code, grants: Grants, running: set["_UnconfinedWorker"]) -> None:
         super().__init__(job.command("spawned"), code, grants, subprocess.DEVNULL)
+        self.ending: Ending | None = None
         self._events: queue.SimpleQueue[Ending] = queue.SimpleQueue()
+        self._turn = threading.Lock()
+        self._uncounted: dict[str, float] = {}  # what it used before the call, once it has loaded
+        self._running = running
+        running.add(self)
+        threading.Thread(target=self._read_replies, daemon=True).start()
+
+    def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
+        with self._turn, scope.on_cancel(self.cancel):
+            if ended := self.ending or self._load():
+                return self._end(replace(ended))
+            started = time.monotonic()
+            self._uncounted["cpu"] = self._measure()["cpu"]
+            self._send(messages.request(call, context))
+            ending = self._next(started + self._limits.timeout)
+            self._measure()
+            cpu = max(self._cpu - self._uncounted["cpu"], 0)
+            ending.usage = Usage(time.monotonic() - started, cpu, self._peak)
+            return ending if ending.reply else self._end(ending)
 
     def cancel(self) -> None:
         self._events.put(Ending(problem=job.CANCELLED))
 
-    def exchange(self, request: bytes) -> Ending:
-        """The worker replies twice: when it has loaded the tool, and when it has run it."""
-        message = pickle.dumps(self._setup | {"disk": self._limits.disk}) + request
-        threading.Thread(target=self._converse, args=[message], daemon=True).start()
-        started = time.monotonic()
-        ending = self._next(started + job.START_SECONDS, {})
-        if ending.reply and not ending.reply.failed:
-            started = time.monotonic()
-            ending = self._next(started + self._limits.timeout, self._measure())
-        self._measure()
-        ending.usage = Usage(time.monotonic() - started, self._cpu, self._peak)
+    def close(self) -> None:
+        self.cancel()
+        with self._turn:
+            self._end(Ending(problem=job.CANCELLED))
+
+    def _end(self, ending: Ending) -> Ending:
+        if not self.ending:
+            self.ending = ending
+            self._running.discard(self)
+            super().close()
         return ending
 
-    def _next(self, deadline: float, uncounted: Mapping[str, float]) -> Ending:
+    def _load(self) -> Ending | None:
+        """Its first reply says whether it could import the tool."""
+        if not self._uncounted:
+            self._send(pickle.dumps(self._setup | {"disk": self._limits.disk}))
+            loaded = self._next(time.monotonic() + job.START_SECONDS)
+            if not loaded.reply or loaded.reply.failed:
+                return loaded
+            self._uncounted = self._measure()
+            threading.Thread(target=self._watch, daemon=True).start()
+        return None
+
+    def _send(self, data: bytes) -> None:
+        """From a thread, since a worker that does not read must still meet its timeout."""
+
+        def send() -> None:
+            with suppress(OSError, ValueError):
+                self.write(data)
+
+        threading.Thread(target=send, daemon=True).start()
+
+    def _next(self, deadline: float) -> Ending:
         while time.monotonic() < deadline:
             with suppress(queue.Empty):
                 return self._events.get(timeout=job.SAMPLE_SECONDS)
-            if uncounted and (limit := self._passed_limit(uncounted)):
+            if self._uncounted and (limit := self._passed_limit(self._uncounted)):
                 return Ending(limit=limit)
         return Ending(limit="timeout")
 
-    def _converse(self, message: bytes) -> None:
+    def _watch(self) -> None:
+        """Between calls, its threads and children keep to its limits too."""
+        while not self._killed.wait(job.WATCH_SECONDS):
+            with self._turn:
+                if (limit := self._passed_limit(self._uncounted)) or not self._events.empty():
+                    self._end(Ending(limit=limit, problem=job.crashed(None)))
+
+    def _read_replies(self) -> None:
         with self.output, suppress(OSError, ValueError):
-            self.write(message)
-            for _ in ("loaded", "answered"):
-                length = int.from_bytes(self.output.read(messages.HEADER))
-                if length > messages.longest_reply(self._limits.output):
+            while length := int.from_bytes(self.output.read(messages.HEADER)):
+                # One reply at a time: a worker must not fill the host's memory with them.
+                if length > messages.longest_reply(self._limits.output) or self._events.qsize():
                     self._events.put(Ending(problem=messages.GARBLED))
                     return
-                if not length:
-                    break
                 self._events.put(Ending(messages.read_reply(self.output.read(length))))
         self._events.put(Ending(problem=job.crashed(None)))
 
@@ -174,21 +220,18 @@ class ProcessRunner(Runner):
     def __init__(self, code: Code, grants: Grants) -> None:
         self._code = code
         self._grants = grants
-        self._running: set[_UnconfinedWorker] = set()
+        self._running: PerProcess[set[_UnconfinedWorker]] = PerProcess(set)
 
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
+        with closing(self.start()) as worker:
+            return worker.run(call, context, scope)
+
+    def start(self) -> _UnconfinedWorker:
         try:
-            worker = _UnconfinedWorker(self._code, self._grants)
+            return _UnconfinedWorker(self._code, self._grants, self._running.get())
         except OSError as error:
             raise IsolationError(str(error)) from None
-        self._running.add(worker)
-        try:
-            with scope.on_cancel(worker.cancel):
-                return worker.exchange(messages.request(call, context))
-        finally:
-            self._running.discard(worker)
-            worker.close()
 
     def close(self) -> None:
-        for worker in list(self._running):
-            worker.cancel()
+        for worker in list(self._running.get()):
+            worker.close()

@@ -61,8 +61,8 @@ def silence_descriptors() -> None:
     sys.stdout = sys.stderr = printed.as_stream()
 
 
-def move_in(scratch: str, workdir: str | None) -> None:
-    for name in ("HOME", "TMPDIR"):
+def move_in(scratch: str, homes: list[str], workdir: str | None) -> None:
+    for name in homes:
         os.environ[name] = scratch
     if "tempfile" in sys.modules:
         sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
@@ -73,7 +73,7 @@ def load(setup: dict[str, Any]) -> Any:
     os.environ.update(setup["environment"])
     if sys.platform != "win32":
         time.tzset()  # the C library read the zone when the environment was still empty
-    move_in(setup["scratch"], setup["workdir"])
+    move_in(setup["scratch"], setup["homes"], setup["workdir"])
     sys.path[:] = setup["path"]
     sys.meta_path.insert(0, _ProjectFinder(setup["modules"], setup["sources"]))
     entry = pickle.loads(setup["entry"])  # nosec B301  # from the host

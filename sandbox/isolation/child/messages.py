@@ -12,9 +12,10 @@ from sandbox.output import to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
-    from sandbox.models import Call
+    from sandbox.models import Call, Media
 
 # On a template's control socket, a packet is a verb and its fields, with spaces between them.
 CONTROL: dict[bytes, tuple[type, ...]] = {
@@ -31,11 +32,12 @@ CONTROL: dict[bytes, tuple[type, ...]] = {
 }
 
 # On a worker's channel, a message is its length in HEADER bytes and then JSON.
-#   A call:  [arguments, [call id, run id, context, state of the approved file]]
-#   A reply: an object with the members of `ToolReply`
+#   A call:  [arguments, [call id, run id, context, state of the approved file, tool's name]]
+#   A reply: an object with the members of `ToolReply`, and each `Media` in its JSON form
 HEADER = 8
 MOST_PRINTED = 10_000  # bytes
 MAX_DEPTH = 64
+MOST_MEDIA, MOST_MEDIA_BYTES = 16, 10_000_000  # in one reply
 
 GARBLED = "The tool's process sent a reply that makes no sense."
 TOO_DEEP = f"The result is nested over {MAX_DEPTH} deep."
@@ -55,15 +57,17 @@ class ToolReply:
         cut: bool = False,
         limit: str | None = None,
         printed: str = "",
+        media: Sequence[Media] = (),
     ) -> None:
         if limit not in _LIMITS or not isinstance(printed, str):
             raise ValueError(GARBLED)
         self.value = value  # JSON; if it failed, the error's text
         self.failed = bool(failed)
-        self.refused = bool(refused)  # it failed because the wall refused something
+        self.refused = bool(refused)  # the wall seems to have refused it something
         self.cut = bool(cut)  # the value is the start of a longer text
         self.limit = limit  # the one that the tool itself ran into
         self.printed = printed
+        self.media = media
 
 
 def encode(verb: bytes, *fields: bytes | float) -> bytes:
@@ -82,19 +86,42 @@ def frame(data: bytes) -> bytes:
     return len(data).to_bytes(HEADER) + data
 
 
+def parts(call: Call, context: Any) -> list[Any]:
+    return [call.arguments, [call.id, call.run_id, dict(context), call.file_state]]
+
+
 def request(call: Call, context: Any) -> bytes:
-    info = [call.id, call.run_id, dict(context), call.file_state]
-    return frame(to_json([call.arguments, info]).encode())
+    return frame(to_json(parts(call, context)).encode())
 
 
 def longest_reply(output: int) -> int:
-    return 6 * (output + MOST_PRINTED) + 1000  # "\u0001" is 6 bytes
+    text = 6 * (output + MOST_PRINTED)  # "\u0001" is 6 bytes
+    return text + MOST_MEDIA_BYTES * 4 // 3 + 10_000
+
+
+def admit(media: Media, kept: list[Media]) -> str:
+    """Add it to `kept` if there is room. Returns the text that stands for it."""
+    from sandbox.text import size
+
+    name = f"{media.mime}, {size(len(media.data))}"
+    total = len(media.data) + sum(len(other.data) for other in kept)
+    if len(kept) >= MOST_MEDIA or total > MOST_MEDIA_BYTES:
+        limit = f"{MOST_MEDIA} pictures or files, of {size(MOST_MEDIA_BYTES)} in all"
+        return f"[{name}: left out, since a call may return {limit}]"
+    kept.append(media)
+    return f"[{name}]"
 
 
 def read_reply(data: bytes) -> ToolReply:
     try:
-        return ToolReply(**json.loads(data.decode()))
+        reply = ToolReply(**json.loads(data.decode()))
+        if reply.media != ():
+            from sandbox.models import Media
+
+            forms: Any = reply.media
+            reply.media = [Media.from_json(form) for form in forms[: MOST_MEDIA + 1]]
+        return reply
     except RecursionError:
         return ToolReply(TOO_DEEP, failed=True)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, KeyError):
         return ToolReply(GARBLED, failed=True)

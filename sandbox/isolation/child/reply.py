@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import errno
+import sys
 from types import CoroutineType
 
 from sandbox.errors import LimitReached
+from sandbox.isolation.child import messages
 from sandbox.output import CUT, plain, to_json
 
 TYPE_CHECKING = False
@@ -15,6 +17,10 @@ if TYPE_CHECKING:
 
 _LIMIT_OF_ERRNO = {errno.ENOMEM: "memory", errno.EFBIG: "disk"}
 _WALL_ERRNOS = (errno.EPERM, errno.EACCES)
+
+
+class MetWall(dict[str, object]):
+    """The value of a built-in tool that ran a program which the wall seems to have refused."""
 
 
 def perform(
@@ -29,6 +35,8 @@ def perform(
         if isinstance(value, CoroutineType):
             value = finish(value)
         members = _members(value, output)
+        if type(value) is MetWall:
+            members += ',"refused":true'
     except LimitReached as stop:
         members = f'"limit":"{stop.limit}",{_members(stop.value, output)}'
     except KeyboardInterrupt:
@@ -67,14 +75,28 @@ def _met_wall(error: BaseException | None) -> bool:
 
 
 def _members(value: object, output: int) -> str:
+    media: list[Any] = []
     if not isinstance(value, str):
         try:
             text = to_json(value)
         except TypeError:
-            value = plain(value)
+            models = sys.modules.get("sandbox.models")  # slow to import, and few tools need it
+            value = plain(_take_media(value, models.Media, media) if models else value)
             text = to_json(value)
     if isinstance(value, str):
         text = value
+    start = f'"media":{to_json([piece.to_json() for piece in media])},' if media else ""
     if len(text) > output:
-        return f'"cut":true,"value":{to_json(text[:output] + CUT)}'
-    return f'"value":{to_json(text) if isinstance(value, str) else text}'
+        return f'{start}"cut":true,"value":{to_json(text[:output] + CUT)}'
+    return f'{start}"value":{to_json(text) if isinstance(value, str) else text}'
+
+
+def _take_media(value: Any, kind: Any, media: list[Any]) -> object:
+    """Moves each `Media` to `media`, and leaves its name in its place."""
+    if isinstance(value, kind):
+        return messages.admit(value, media)
+    if isinstance(value, list | tuple):
+        return [_take_media(item, kind, media) for item in value]
+    if isinstance(value, dict):
+        return {key: _take_media(item, kind, media) for key, item in value.items()}
+    return value

@@ -2,10 +2,12 @@
 
 import json
 import os
+import queue
 import signal
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO
 
 from sandbox.isolation.child import loading, messages, reply
@@ -14,9 +16,9 @@ from sandbox.isolation.child import loading, messages, reply
 def main() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     setup = loading.read_message(requests)
-    request = json.loads(requests.read(int.from_bytes(requests.read(messages.HEADER))))
     loading.silence_descriptors()
-    threading.Thread(target=_end_with_host, args=[requests], daemon=True).start()
+    calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[requests, calls], daemon=True).start()
 
     def answer(data: bytes) -> None:
         answers.write(messages.frame(data))
@@ -26,12 +28,12 @@ def main() -> None:
         entry = loading.load(setup)
     except Exception as error:
         answer(json.dumps({"failed": True, "value": reply.describe(error)[:2000]}).encode())
-    else:
-        answer(b"{}")
-        _limit(setup["disk"])
-        output, printed = setup["output"], loading.printed.take
-        answer(reply.perform(lambda: entry(*request), reply.run_to_end, output, printed))
-    threading.Event().wait()  # stay, so that the host can find and end this process's children
+        threading.Event().wait()  # stay, so that the host can find and end this process's children
+    answer(b"{}")
+    _limit(setup["disk"])
+    while True:  # the host kills it after one call, unless it is a session
+        call = partial(entry, *json.loads(calls.get()))
+        answer(reply.perform(call, reply.run_to_end, setup["output"], loading.printed.take))
 
 
 def _limit(disk: int) -> None:
@@ -43,8 +45,10 @@ def _limit(disk: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _end_with_host(requests: BinaryIO) -> None:
-    os.read(requests.fileno(), 1)
+def _listen(requests: BinaryIO, calls: queue.SimpleQueue[bytes]) -> None:
+    """Passes the calls on, and ends this process and its children once the host has gone."""
+    while header := requests.read(messages.HEADER):
+        calls.put(requests.read(int.from_bytes(header)))
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)
     os._exit(1)

@@ -1,4 +1,4 @@
-"""A worker: confines itself further, waits for one call, answers it, and is killed."""
+"""A worker: confines itself further, and then answers what the host sends until it is killed."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from sandbox.isolation.child.inheritance import Inheritance
 
-_WARM_UP_CALL = messages.frame(b'[{}, ["call", "run", {"a": 1, "b": "text"}]]')
+_WARM_UP_CALL = messages.frame(b'[{}, ["call", "run", {"a": 1, "b": "text"}, null, "tool"]]')
 _CHUNK = 4096
 
 _decode = json.JSONDecoder().decode
@@ -28,6 +28,7 @@ class Prepared:
         self.entry = entry
         self.dummy = entry.dummy()
         self.inheritance = inheritance
+        self.homes: list[str] = setup["homes"]
         self.workdir: str | None = setup["workdir"]
         self.filter = kernel.Filter(setup["worker_filter"])
         self.output: int = setup["output"]
@@ -58,8 +59,8 @@ def live(
         control.send(messages.encode(b"ready", os.getpid(), scratch))
         control.close()
         os.set_inheritable(channel, False)
-        _serve(channel, channel, prepared.entry, prepared.output)
-        os.read(channel, 1)  # stay, so that the host can read what this process used
+        while True:  # the host kills it after one call, unless it is a session
+            _serve(channel, channel, prepared.entry, prepared.output)
     finally:
         os._exit(1)
 
@@ -70,7 +71,7 @@ def _confine(prepared: Prepared, ruleset: int, scratch: str) -> None:
     kernel.adopt_orphans()
     kernel.enter_landlock(ruleset)
     prepared.inheritance.renew()
-    loading.move_in(scratch, prepared.workdir)
+    loading.move_in(scratch, prepared.homes, prepared.workdir)
     kernel.enter_seccomp(prepared.filter)
 
 

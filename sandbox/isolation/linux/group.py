@@ -21,6 +21,8 @@ class Group:
         self.most_threads = 0
         self.names: dict[str, set[str]] = {}  # for each address, the names that resolved to it
         self.connections: list[JsonObject] = []
+        self.notes: list[str] = []  # for the model, about the call that is under way
+        self.run_id: str | None = None  # set before its call is sent
         self.dialed: set[int] = set()  # the inodes of the sockets that it was handed
         # The files that it changed in guarded grants, by device and inode, with their first sizes.
         self.written: dict[tuple[int, int], int] = {}

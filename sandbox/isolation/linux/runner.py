@@ -38,6 +38,8 @@ _running: PerProcess[set["Pool"]] = PerProcess(set)
 
 
 class KernelRunner(Runner):
+    lasting = False  # whether its workers stay for more than one call
+
     def __init__(self, code: Code, grants: Grants) -> None:
         self._code, self._grants = code, grants
         self._closed = False
@@ -47,10 +49,11 @@ class KernelRunner(Runner):
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         request = messages.request(call, context)
         pool, worker = self._take()
+        worker.run_id = call.run_id
         ending, must_wait = Ending(), True
         try:
             with scope.on_cancel(worker.cancel):
-                ending = worker.exchange(request, pool.inherited_memory)
+                ending = worker.exchange(request)
             must_wait = worker.must_be_awaited(ending)
         finally:
             pool.finish(worker)
@@ -93,26 +96,25 @@ class KernelRunner(Runner):
                     return pool
                 pool.retire("its granted paths changed")
             pools[:] = [old for old in pools if old in _running.get()]
-            pools.append(Pool(self._code, self._grants))
+            pools.append(Pool(self._code, self._grants, self.lasting))
             return pools[-1]
 
 
 class Pool:
     """One template's workers. Callers `take` and `finish` them; its own thread does the rest."""
 
-    def __init__(self, code: Code, grants: Grants, spare: int = SPARE_WORKERS) -> None:
-        self.inherited_memory = 0
+    def __init__(self, code: Code, grants: Grants, lasting: bool) -> None:
         self.has_started = False
         self.problem: str | None = None  # why it hands out no more workers
         self.last_used = time.monotonic()
-        self._grants, self._spare = grants, spare
+        self._grants, self._lasting = grants, lasting
         self._changed = threading.Condition()
         self._ready: deque[Worker] = deque()
         self._busy: set[Worker] = set()
         self._waiting = 0
         self._workers: dict[int, Worker] = {}
         self._forking: dict[bytes, tuple[Slot, socket.socket]] = {}
-        self._data_limit = 0
+        self._inherited_memory = self._data_limit = 0
         self._supervisor: Supervisor | None = None
         self._poll = select.poll()
         _make_room()
@@ -214,7 +216,7 @@ class Pool:
             self._fork()
 
     def _is_short_of_workers(self) -> bool:
-        wanted = max(self._spare, min(self._waiting, 8))
+        wanted = max(0 if self._lasting else SPARE_WORKERS, min(self._waiting, 8))
         return len(self._ready) + len(self._forking) < wanted and not self._slots.is_backed_up()
 
     def _read_message(self) -> None:
@@ -236,7 +238,7 @@ class Pool:
             self._poll.register(self._supervisor.listener, select.POLLIN)
         elif verb == b"started" and self._supervisor:
             size = read_fields(f"/proc/{self.template.group.pid}/status")
-            self.inherited_memory = size.get("RssAnon", 0)
+            self._inherited_memory = size.get("RssAnon", 0)
             self._data_limit = size.get("VmData", 0) + self._grants.limits.memory
             self.has_started = True
         else:
@@ -259,11 +261,14 @@ class Pool:
         # The host is about to be able to kill this group, so the template's word is not enough.
         if os.getsid(pid) != self.template.group.pid or os.getpgid(pid) != pid:
             raise IsolationError("its template named a process that is not its own")
-        worker = self._workers[pid] = Worker(pid, *self._forking.pop(folder), self._grants)
+        slot, channel = self._forking.pop(folder)
+        worker = Worker(pid, slot, channel, self._grants, self._inherited_memory)
+        self._workers[pid] = worker
         limits = self._grants.limits
         kernel.limit(pid, resource.RLIMIT_DATA, self._data_limit)
         kernel.limit(pid, resource.RLIMIT_FSIZE, limits.disk)
-        kernel.limit(pid, resource.RLIMIT_CPU, math.ceil(limits.cpu) + 1)  # the meter is first
+        if not self._lasting:  # this backs up the meter, but could never be raised for a next call
+            kernel.limit(pid, resource.RLIMIT_CPU, math.ceil(limits.cpu) + 1)
         with self._changed:
             self._ready.append(worker)
             self._changed.notify()

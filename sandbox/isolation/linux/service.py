@@ -1,11 +1,12 @@
-"""A program that stays running behind the wall, such as a tool server."""
+"""Workers that stay running behind the wall: sessions, and programs such as tool servers."""
 
 import json
+import math
 import os
 import pickle  # nosec B403  # only written here
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import IO
@@ -13,24 +14,82 @@ from typing import IO
 from sandbox.errors import IsolationError
 from sandbox.grants import Grants
 from sandbox.isolation import job
-from sandbox.isolation.backend import Code
+from sandbox.isolation.backend import Code, Ending
 from sandbox.isolation.child import messages, program
-from sandbox.isolation.linux.meter import Meter
-from sandbox.isolation.linux.runner import Pool
-from sandbox.models import JsonObject
+from sandbox.isolation.linux.runner import KernelRunner, Pool
+from sandbox.isolation.linux.worker import Worker, drain
+from sandbox.models import Call, Json, JsonObject
+from sandbox.scope import Scope
 
-_NO_CPU_LIMIT = 10**9  # it serves many calls, each with a timeout of its own
+
+class KernelSessions(KernelRunner):
+    lasting = True
+
+    def start(self) -> "KernelSession":
+        return KernelSession(*self._take(), self._grants.limits.timeout)
+
+
+class KernelSession:
+    def __init__(self, pool: Pool, worker: Worker, timeout: float) -> None:
+        self.ending: Ending | None = None
+        self.is_current = pool.template.snapshot.is_current
+        self._pool, self._worker = pool, worker
+        self._turn = threading.Lock()
+        self._ended = threading.Event()
+        worker.meter()
+        worker.channel.settimeout(timeout)  # unlike a fresh worker, it may not be reading
+        threading.Thread(target=self._watch, name="sandbox-session", daemon=True).start()
+
+    def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
+        with self._turn:
+            if self.ending:
+                return replace(self.ending)
+            self._worker.run_id = call.run_id
+            ending = Ending()
+            try:
+                with scope.on_cancel(self._worker.cancel):
+                    ending = self._worker.exchange(messages.request(call, context))
+            finally:
+                if not ending.reply:
+                    self._end(ending)
+            return ending
+
+    def close(self) -> None:
+        self._worker.cancel()
+        with self._turn:
+            self._end(Ending())
+
+    def _end(self, ending: Ending) -> None:
+        if not self._ended.is_set():
+            self._ended.set()
+            self._pool.finish(self._worker)
+            self._worker.await_end(ending)
+            self.ending = Ending(limit=ending.limit, problem=ending.problem)
+
+    def _watch(self) -> None:
+        """Between calls, its threads and children keep to its limits too."""
+        worker = self._worker
+        try:
+            while not self._ended.wait(job.WATCH_SECONDS):
+                with self._turn:
+                    if self._ended.is_set():
+                        return
+                    limit = worker.limit or worker.meter().passed_limit()
+                    if limit or worker.cancelled or worker.has_died():
+                        self._end(Ending(limit=limit))
+        finally:
+            self.close()  # if the meter has failed, nothing may run on unwatched
 
 
 class Service:
     """A `Program`. Its limits on memory, processes and disk span its life."""
 
     def __init__(self, argv: Sequence[str], grants: Grants, libraries: Sequence[str]) -> None:
-        # Only a worker that may have children may start a program at all.
-        limits = replace(grants.limits, cpu=_NO_CPU_LIMIT, processes=grants.limits.processes or 1)
-        grants = replace(grants, limits=limits)
+        # It serves many calls, each with a timeout of its own. And only a worker that may have
+        # children may start a program at all.
+        limits = replace(grants.limits, cpu=math.inf, processes=grants.limits.processes or 1)
         code = Code(pickle.dumps(program.Launcher()), tuple(libraries))
-        self._pool = Pool(code, grants, spare=0)
+        self._pool = Pool(code, replace(grants, limits=limits), lasting=True)
         worker = self._pool.take()
         if worker is None:
             raise IsolationError(self._pool.problem)
@@ -41,7 +100,7 @@ class Service:
         self.output: IO[bytes] = self._stream.makefile("rb")
         self.is_current = self._pool.template.snapshot.is_current
         self._closing = threading.Event()
-        self._meter = Meter(worker, grants, 0)
+        self._meter = worker.meter()
         self._watcher = threading.Thread(target=self._watch, name="sandbox-service", daemon=True)
         self._watcher.start()
         with suppress(OSError):  # the caller finds the stream closed
@@ -56,9 +115,7 @@ class Service:
         self._stream.sendall(data, socket.MSG_NOSIGNAL)
 
     def take_connections(self) -> tuple[JsonObject, ...]:
-        taken = tuple(self._worker.connections)
-        del self._worker.connections[: len(taken)]
-        return taken
+        return drain(self._worker.connections)
 
     def last_errors(self) -> str:
         path = os.path.join(self._worker.scratch, program.ERRORS)

@@ -7,6 +7,8 @@ import subprocess  # nosec B404
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from landlockpy import AccessFS
+
 from sandbox.grants import Grants
 from sandbox.isolation import job, runtime
 from sandbox.isolation.backend import Code
@@ -26,11 +28,13 @@ class Template:
         self, code: Code, grants: Grants, resources: ExitStack, on_cleared: Callable[[], None]
     ) -> None:
         self.snapshot = paths.Snapshot(grants.files)
-        self._sources = [path for path in code.modules.values() if os.path.isfile(path)]
+        self._sources = list(filter(os.path.isfile, [*code.modules.values(), *code.data]))
         self._source_inodes = paths.inodes(self._sources)
         libraries = [*runtime.readable(), *job.zone_files(), *code.path]
         readable = paths.reading(libraries, grants.files.hide)
         rules = [*readable, *paths.writing([os.devnull]), *paths.granted(grants.files)]
+        listed = (folder for folder in code.folders if not grants.files.hides(folder))
+        rules += (paths.PathRule(folder, AccessFS.READ_DIR) for folder in listed)
         shown = [path for path in self._sources if not grants.files.hides(path)]
         self.slots = Slots(rules, shown, on_cleared)
         resources.callback(self.slots.close)

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from typing import TypeVar
 
 from sandbox import forks
 from sandbox.grants import Grants
@@ -21,15 +22,22 @@ from sandbox.isolation.linux.procfs import process_state
 from sandbox.isolation.linux.slots import Slot
 from sandbox.models import Usage
 
+T = TypeVar("T")
+
 _CHUNK = 1 << 16
 _COLLECT_SECONDS = 10
 
 
 class Worker(Group):
-    def __init__(self, pid: int, slot: Slot, channel: socket.socket, grants: Grants) -> None:
+    def __init__(
+        self, pid: int, slot: Slot, channel: socket.socket, grants: Grants, inherited: int
+    ) -> None:
         self._switch = KillSwitch(pid)
         super().__init__(pid, slot.folder, self._switch.kill)
         self._grants = grants
+        self._inherited = inherited
+        self._meter: Meter | None = None
+        self._cpu_before = 0.0  # what a session's earlier calls used
         self.slot = slot
         self.channel = channel
         self.cancelled = False
@@ -41,27 +49,38 @@ class Worker(Group):
         self._poll.register(channel, select.POLLIN)
 
     def has_died(self) -> bool:
-        """Before its call, a worker's channel is readable only once it has closed."""
+        """Outside a call, a worker's channel is readable only once it has closed."""
         return bool(self._poll.poll(0))
 
     def cancel(self) -> None:
         self.cancelled = True
         self.kill()
 
-    def exchange(self, request: bytes, inherited: int) -> Ending:
+    def exchange(self, request: bytes) -> Ending:
         """Send the call, and wait for the reply or a limit. The worker is left alive."""
         started, grants = time.monotonic(), self._grants
+        if self._meter:
+            self._cpu_before = max(self._used()[0], self._meter.cpu)
+            self._meter.most_cpu = self._cpu_before + grants.limits.cpu
         with suppress(OSError):  # its death shows below
             self.channel.sendall(request, socket.MSG_NOSIGNAL)
-        meter = Meter(self, grants, inherited)
+        meter = self.meter()
         ending = self._receive(started, grants, meter)
         if ending.reply and grants.files.write and meter.has_written_too_much([self.pid]):
             ending = Ending(limit="disk")
         seconds = time.monotonic() - started
         cpu, peak = self._used()
-        ending.usage = Usage(seconds, max(cpu, meter.cpu), max(peak, meter.peak_memory))
-        ending.connections = tuple(self.connections)
+        cpu = max(cpu, meter.cpu, self._cpu_before) - self._cpu_before
+        ending.usage = Usage(seconds, cpu, max(peak, meter.peak_memory))
+        ending.connections, ending.notes = drain(self.connections), drain(self.notes)
+        if ending.reply and ending.reply.refused:
+            ending.notes += (job.granted(grants),)
         return ending
+
+    def meter(self) -> Meter:
+        """Made once the first call is on its way, and kept for the worker's life."""
+        self._meter = self._meter or Meter(self, self._grants, self._inherited)
+        return self._meter
 
     def must_be_awaited(self, ending: Ending) -> bool:
         """Only once it is collected is it known how it died, and what its children used."""
@@ -74,8 +93,8 @@ class Worker(Group):
         """Wait until the killed group is gone, and complete `ending`."""
         self.collected.wait(_COLLECT_SECONDS)
         (cpu, peak), usage = self.final_usage, ending.usage
-        cpu, peak = max(cpu, usage.cpu_seconds or 0), max(peak, usage.peak_memory or 0)
-        ending.usage = Usage(usage.seconds, cpu, peak)
+        cpu = max(cpu - self._cpu_before, usage.cpu_seconds or 0)
+        ending.usage = Usage(usage.seconds, cpu, max(peak, usage.peak_memory or 0))
         if ending.reply is not None or ending.limit or ending.problem:
             return
         if self.cancelled:
@@ -137,6 +156,13 @@ class Worker(Group):
             return cpu, int(status.split(b"\nVmHWM:", 1)[1].split(None, 1)[0]) * 1024
         except (OSError, IndexError):
             return 0.0, 0
+
+
+def drain(items: list[T]) -> tuple[T, ...]:
+    """The supervisor may be adding more meanwhile."""
+    taken = tuple(items)
+    del items[: len(taken)]
+    return taken
 
 
 class _Switches:
