@@ -15,6 +15,7 @@ SAMPLE_SECONDS = 0.02  # between looks at what a call uses
 WATCH_SECONDS = 0.1  # the same, for a process that stays running
 KEPT_ERRORS = 2_000  # bytes of a program's standard error
 PACKAGE = os.path.dirname(os.path.realpath(sandbox.__file__))
+PROGRAM_FOLDERS = (os.path.dirname(sys.executable), "/usr/local/bin", os.defpath)
 
 CANCELLED = "The call was cancelled. It may have done part of its work."
 
@@ -45,11 +46,11 @@ def granted(grants: Grants) -> str:
 
 
 def command(module: str) -> list[str]:
-    """Starts a module of `child`, in an interpreter that ignores the environment."""
+    """Starts a module's `main`, in an interpreter that ignores the environment."""
     start = (
         f"import sys; sys.path.insert(0, {os.path.dirname(PACKAGE)!r}); "
         "import sandbox; del sys.path[0]; "
-        f"from sandbox.isolation.child.{module} import main; main()"
+        f"from {module} import main; main()"
     )
     return [sys.executable, "-I", "-X", "utf8", "-c", start]
 
@@ -62,9 +63,8 @@ def zone_files() -> list[str]:
 
 def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) -> dict[str, Any]:
     """What `child.loading` needs."""
-    programs = [os.path.dirname(sys.executable), "/usr/local/bin", os.defpath]
     environment = {
-        "PATH": os.pathsep.join(programs),
+        "PATH": os.pathsep.join(PROGRAM_FOLDERS),
         "LANG": "C.UTF-8",
         "USER": "sandbox",
         "PYTHON_DOTENV_DISABLED": "1",

@@ -133,7 +133,8 @@ class _UnconfinedWorker(_Process):
     """A `Session`. A plain call is a session of one call."""
 
     def __init__(self, code: Code, grants: Grants, running: set["_UnconfinedWorker"]) -> None:
-        super().__init__(job.command("spawned"), code, grants, subprocess.DEVNULL)
+        argv = job.command("sandbox.isolation.child.spawned")
+        super().__init__(argv, code, grants, subprocess.DEVNULL)
         self.ending: Ending | None = None
         self._events: queue.SimpleQueue[Ending] = queue.SimpleQueue()
         self._turn = threading.Lock()

@@ -74,6 +74,10 @@ def load(setup: dict[str, Any]) -> Any:
     if sys.platform != "win32":
         time.tzset()  # the C library read the zone when the environment was still empty
     move_in(setup["scratch"], setup["homes"], setup["workdir"])
+    if certificate := os.environ.pop("SANDBOX_PROXY_CERTIFICATE", None):
+        from sandbox.isolation.child import trust
+
+        trust.install(certificate)
     sys.path[:] = setup["path"]
     sys.meta_path.insert(0, _ProjectFinder(setup["modules"], setup["sources"]))
     entry = pickle.loads(setup["entry"])  # nosec B301  # from the host

@@ -1,13 +1,14 @@
 """What the host knows of one process group: a worker with its descendants, or a template."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from sandbox.isolation.linux.procfs import group_of
 from sandbox.models import JsonObject
 
 MOST_THREADS = 256
-_MOST_RECORDED = 100
+_MOST_REFUSALS = 100
+_MOST_RECORDED = 10_000
 
 
 class Group:
@@ -23,6 +24,8 @@ class Group:
         self.connections: list[JsonObject] = []
         self.notes: list[str] = []  # for the model, about the call that is under way
         self.run_id: str | None = None  # set before its call is sent
+        self.is_recorded = False  # the call's record has been taken, so no request can join it
+        self.secrets: Mapping[str, str] = {}  # the run's own credentials, for the proxy
         self.dialed: set[int] = set()  # the inodes of the sockets that it was handed
         # The files that it changed in guarded grants, by device and inode, with their first sizes.
         self.written: dict[tuple[int, int], int] = {}
@@ -39,6 +42,15 @@ class Group:
         """A flood of new destinations is cut short, but never hides an allowed connection."""
         entry = {"host": host, "port": port, "address": address, "allowed": not refusal}
         entry["reason"] = refusal
-        room = _MOST_RECORDED * (1 if refusal else 10)
+        room = _MOST_REFUSALS if refusal else _MOST_RECORDED
         if len(self.connections) < room and entry not in self.connections:
             self.connections.append(entry)
+
+    def record_request(self, entry: JsonObject) -> bool:
+        """False if it may be missing from the call's record. The proxy then does not send it."""
+        if (count := len(self.connections)) >= _MOST_RECORDED:
+            reason = f"was not asked, since a call may make at most {_MOST_RECORDED:,} requests"
+            self.connections[_MOST_RECORDED:] = [entry | {"allowed": False, "reason": reason}]
+        else:
+            self.connections.append(entry)
+        return count < _MOST_RECORDED and not self.is_recorded

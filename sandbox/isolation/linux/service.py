@@ -36,6 +36,7 @@ class KernelSession:
         self._pool, self._worker = pool, worker
         self._turn = threading.Lock()
         self._ended = threading.Event()
+        worker.stays = True
         worker.meter()
         worker.channel.settimeout(timeout)  # unlike a fresh worker, it may not be reading
         threading.Thread(target=self._watch, name="sandbox-session", daemon=True).start()
@@ -43,7 +44,7 @@ class KernelSession:
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         with self._turn:
             if self.ending:
-                return replace(self.ending)
+                return replace(self.ending, connections=drain(self._worker.connections))
             self._worker.run_id = call.run_id
             ending = Ending()
             try:

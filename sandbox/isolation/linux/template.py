@@ -6,6 +6,7 @@ import socket
 import subprocess  # nosec B404
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import Any
 
 from landlockpy import AccessFS
 
@@ -16,6 +17,7 @@ from sandbox.isolation.linux import paths, syscalls
 from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.slots import Slots
 from sandbox.isolation.linux.worker import KillSwitch
+from sandbox.proxy.routes import uses_proxy
 
 # glibc then asks over TCP, which the supervisor can answer.
 _RESOLVER = {"RES_OPTIONS": "use-vc attempts:1"}
@@ -42,7 +44,7 @@ class Template:
         resources.enter_context(self.control).setblocking(True)
         with theirs, self.slots.template_ruleset() as ruleset:
             process = subprocess.Popen(  # nosec B603  # our own interpreter
-                [*job.command("template"), str(theirs.fileno())],
+                [*job.command("sandbox.isolation.child.template"), str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -57,6 +59,11 @@ class Template:
             resources.callback(switch.kill)
             self.group = Group(process.pid, self.slots.for_template, switch.kill)
             setup = _setup(code, grants, self.group.scratch) | {"ruleset": ruleset.fileno()}
+        if uses_proxy(grants):
+            from sandbox.proxy.client import proxy  # slow to import, and often unused
+
+            resources.enter_context(proxy.get().in_use(job.command("sandbox.proxy.server")))
+            setup["environment"] |= proxy.get().trust(grants, self.group.scratch)
         with suppress(BrokenPipeError), process.stdin as pipe:  # type: ignore[union-attr]
             pipe.write(pickle.dumps(setup))
 
@@ -65,7 +72,7 @@ class Template:
         return self._source_inodes != paths.inodes(self._sources)
 
 
-def _setup(code: Code, grants: Grants, scratch: str) -> dict[str, object]:
+def _setup(code: Code, grants: Grants, scratch: str) -> dict[str, Any]:
     has_children = grants.limits.processes > 0
     return job.setup(code, grants, scratch, _RESOLVER) | {
         "filter": syscalls.template_filter(

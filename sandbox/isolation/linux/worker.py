@@ -41,6 +41,7 @@ class Worker(Group):
         self.slot = slot
         self.channel = channel
         self.cancelled = False
+        self.stays = False  # for more calls, whose records take what it does in between
         self.collected = threading.Event()
         self.exit_code: int | None = None
         self.final_usage = (0.0, 0)  # CPU seconds and peak memory, from the template
@@ -72,6 +73,7 @@ class Worker(Group):
         cpu, peak = self._used()
         cpu = max(cpu, meter.cpu, self._cpu_before) - self._cpu_before
         ending.usage = Usage(seconds, cpu, max(peak, meter.peak_memory))
+        self.is_recorded = not (self.stays and ending.reply)
         ending.connections, ending.notes = drain(self.connections), drain(self.notes)
         if ending.reply and ending.reply.refused:
             ending.notes += (job.granted(grants),)

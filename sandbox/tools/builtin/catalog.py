@@ -13,7 +13,7 @@ class Builtin:
     runs_code: bool = False  # it runs what the model writes
     computes: bool = False  # the model can make it return anything
     checks_hosts: bool = False  # it keeps to its `network` grant even with no wall
-    change: Literal["write", "edit", "delete"] | None = None  # shown to the approver as a diff
+    change: Literal["write", "edit", "delete", "apply"] | None = None  # shown as a diff
     processes: int = 0  # its limit, unless the tool's own entry sets one
     options: Mapping[str, Any] = field(default_factory=dict)  # with their defaults
     preload: tuple[str, ...] = ()
@@ -23,10 +23,12 @@ BUILTINS = {
     "calculator": Builtin("calculator", is_fixed=True, computes=True),
     "get_current_time": Builtin("clock", is_fixed=True),
     "read_file": Builtin("files", "read", is_fixed=True),
-    "list_files": Builtin("files", "read", is_fixed=True),
+    "list_files": Builtin("search", "read", is_fixed=True),
+    "search_files": Builtin("search", "read", is_fixed=True),
     "write_file": Builtin("files", "write", is_fixed=True, change="write"),
     "edit_file": Builtin("files", "write", is_fixed=True, change="edit"),
     "delete_file": Builtin("files", "write", is_fixed=True, change="delete"),
+    "apply_changes": Builtin("changes", "write", is_fixed=True, change="apply"),
     "run_python": Builtin(
         "python",
         "write",
