@@ -25,7 +25,7 @@ from sandbox.policy.provenance.trust import trusted
 
 DEFAULT_EXPIRY = 24 * 3600.0
 
-_TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 _SECRET_IN_HEADER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _LIMITS: dict[str, Callable[[Any], float]] = {
     "timeout": units.seconds,
@@ -75,6 +75,7 @@ class _Loader:
             servers={name: self.server(name) for name in data.get("servers", {})},
             tools=self.tools(),
             budgets=tightest(self.budgets((), data, None)),
+            approves_in_client=approvals.get("in_client", False),
             approval_expiry=expiry or DEFAULT_EXPIRY,
             webhook=WebhookSpec(**approvals["webhook"]) if "webhook" in approvals else None,
             tests=tuple(data.get("tests", ())),
@@ -106,7 +107,8 @@ class _Loader:
 
     def grants(self, where: Where, entry: JsonObject) -> JsonObject:
         in_headers = _SECRET_IN_HEADER.findall(" ".join(entry.get("headers", {}).values()))
-        secrets = tuple(dict.fromkeys(entry.get("secrets", []) + in_headers))
+        for_oauth = [name for name in [entry.get("oauth", {}).get("client_secret")] if name]
+        secrets = tuple(dict.fromkeys(entry.get("secrets", []) + in_headers + for_oauth))
         env = {name: str(value) for name, value in entry.get("env", {}).items()}
         for name in env.keys() & secrets:
             raise self.document.error((*where, "env", name), f"{name} is also a secret. Keep one.")
@@ -124,6 +126,10 @@ class _Loader:
         if kind == "command" and "headers" in entry:
             message = "'headers' goes with 'url'. Give a command 'env' or 'secrets'."
             raise self.document.error((*where, "headers"), message)
+        headers = map(str.lower, entry.get("headers", {}))
+        if "oauth" in entry and (kind == "command" or "authorization" in headers):
+            message = "'oauth' goes with a 'url', in place of an Authorization header."
+            raise self.document.error((*where, "oauth"), message)
         return ServerPolicy(
             name=name,
             where=where,
@@ -131,8 +137,20 @@ class _Loader:
             url=entry.get("url"),
             headers=entry.get("headers", {}),
             shared=entry.get("shared", False),
+            oauth=entry.get("oauth", {}),
+            patterns=tuple(self.pattern(name, k) for k in entry.get("tools") or () if "*" in k),
             **self.grants(where, entry),
         )
+
+    def pattern(self, server: str, name: str) -> ToolPolicy:
+        section, where = self.data["servers"][server], ("servers", server, "tools", name)
+        entry = section["tools"][name]
+        entry = {"default": entry} if isinstance(entry, str) else entry
+        if not TOOL_NAME.fullmatch(name.replace("*", "_")):
+            raise self.document.error(where, "A pattern holds letters, digits, '_', '-' and '*'.")
+        for key in sorted({"use", "description", "schema"} & entry.keys()):
+            raise self.document.error((*where, key), f"'{key}' is for one tool, not a pattern.")
+        return self.tool(name, where, entry, server, self.grants(where[:2], section))
 
     def tools(self) -> dict[str, ToolPolicy]:
         tools: dict[str, ToolPolicy] = {}
@@ -140,6 +158,8 @@ class _Loader:
             parent = () if server is None else ("servers", server)
             for name, entry in (section.get("tools") or {}).items():
                 where = (*parent, "tools", name)
+                if server and "*" in name:
+                    continue  # a pattern, which `server` reads
                 if name in tools:
                     raise self.document.error(
                         where,
@@ -147,7 +167,7 @@ class _Loader:
                         f"{self.document.cite(tools[name].where)}. "
                         f"Give this one another name, with `use: {name}`.",
                     )
-                if not _TOOL_NAME.fullmatch(name):
+                if not TOOL_NAME.fullmatch(name):
                     message = f"{name!r} cannot name a tool. Use letters, digits, '_' and '-'."
                     raise self.document.error(where, message)
                 entry = {"default": entry} if isinstance(entry, str) else entry

@@ -75,6 +75,8 @@ class ServerPolicy(Granted):
     url: str | None
     headers: dict[str, str]  # as written; `secrets` includes each ${NAME} in them
     shared: bool  # one process serves all runs
+    oauth: JsonObject  # as written; `secrets` includes its `client_secret`
+    patterns: tuple["ToolPolicy", ...]  # each is named by its pattern, such as "get_*"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,6 +116,7 @@ class Policy:
     tools: dict[str, ToolPolicy]
     servers: dict[str, ServerPolicy]
     budgets: tuple[Budget, ...]
+    approves_in_client: bool  # `sandbox mcp` may put requests to its client's user
     approval_expiry: float
     webhook: WebhookSpec | None
     tests: tuple[JsonObject, ...]
