@@ -38,8 +38,7 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets, confined: bool =
     elif status is Status.ERROR:
         value = None
     connections = tuple(map(cleaner.value, ending.connections))
-    if status is not Status.OK:
-        content += _refusals(connections)
+    content += _refusals(connections)  # also if it says ok: it may have made do without them
     limit = limit or ("output" if is_cut or cleaner.saw_cut else None)
     return Outcome(status, value, content, limit, ending.usage, printed, connections)
 
