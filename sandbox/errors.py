@@ -33,6 +33,10 @@ class AuditError(SandboxError):
     """The log does not verify."""
 
 
+class ChangesError(SandboxError):
+    """A run's changes cannot be shown, applied or taken back."""
+
+
 class ModelError(SandboxError):
     """The model's endpoint gave no usable answer."""
 

@@ -5,6 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
+from functools import lru_cache
+
+Patterns = tuple[tuple[str, str], ...]  # each is a folder, and a pattern relative to it
+
+_GLOB_PARTS = re.compile(r"\*\*/|\[!?[\w.-]+\]|.", re.S)
+_WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]"}
 
 PLACEHOLDER = "placeholder_for_"
 # Some clients tell a kind of key by how it starts, as with sk_test_ and xoxb-.
@@ -29,14 +35,35 @@ class Files:
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
     forbid: tuple[str, ...] = ()  # names that a call may not make in `write`
+    hide_below: Patterns = ()  # what is hidden at any depth, such as ("/project", "**/.env")
+    unhide: Patterns = ()  # exceptions to `hide_below`
+    copy: str = ""  # the folder of the run's private copy, in which nothing is hidden or guarded
 
     @property
     def guarded(self) -> tuple[str, ...]:
         """The write grants in which `forbid` holds, and git's hooks and settings are protected."""
-        return self.write
+        return tuple(p for p in self.write if not self.in_copy(p)) if self.copy else self.write
+
+    @property
+    def screened(self) -> tuple[str, ...]:
+        """The grants in which a hidden name can turn up in any folder."""
+        folders = {folder for folder, _ in self.hide_below}
+        return tuple(
+            grant
+            for grant in self.read + self.write
+            if any(inside(grant, folder) or inside(folder, grant) for folder in folders)
+            and not (self.in_copy(grant) or matches(self.unhide, grant))
+        )
+
+    def in_copy(self, path: str) -> bool:
+        return bool(self.copy) and inside(path, self.copy)
 
     def hides(self, path: str) -> bool:
-        return any(covers(pattern, path) for pattern in self.hide)
+        is_named = self.hides_below(path) or any(covers(pattern, path) for pattern in self.hide)
+        return is_named and not self.in_copy(path)
+
+    def hides_below(self, path: str) -> bool:
+        return matches(self.hide_below, path) and not matches(self.unhide, path)
 
     def can_read(self, path: str) -> bool:
         return not self.hides(path) and any(inside(path, p) for p in self.read + self.write)
@@ -93,6 +120,29 @@ def placeholder(name: str, value: str | None) -> str:
 def inside(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies below it. Both are already resolved."""
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def matches(patterns: Patterns, path: str) -> bool:
+    """Whether `path` is, or lies below, something that one of the patterns names."""
+    return bool(patterns and _compiled(patterns).match(path.replace(os.sep, "/")))
+
+
+@lru_cache(maxsize=256)
+def _compiled(patterns: Patterns) -> re.Pattern[str]:
+    def translated(glob: str) -> str:
+        return "".join(
+            _WILDCARDS.get(part) or (part.replace("[!", "[^/") if part[1:] else re.escape(part))
+            for part in _GLOB_PARTS.findall(glob)
+        )
+
+    # Patterns share their start, so that a path is searched once and not once for each.
+    endings: dict[str, list[str]] = {}
+    for folder, glob in patterns:
+        name = glob.removeprefix("**/")
+        start = re.escape(folder.replace(os.sep, "/").rstrip("/")) + "/"
+        endings.setdefault(start + _WILDCARDS["**/"] * (name != glob), []).append(translated(name))
+    either = "|".join(f"{start}(?:{'|'.join(names)})" for start, names in endings.items())
+    return re.compile(rf"(?:{either})(?:/|\Z)", re.I)
 
 
 def covers(pattern: str, path: str) -> bool:

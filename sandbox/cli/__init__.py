@@ -6,7 +6,20 @@ from typing import Annotated
 
 import typer
 
-from sandbox.cli import approvals, audit, call, demo, doctor, init, mcp, policy, run, serve, store
+from sandbox.cli import (
+    approvals,
+    audit,
+    call,
+    changes,
+    demo,
+    doctor,
+    init,
+    mcp,
+    policy,
+    run,
+    serve,
+    store,
+)
 from sandbox.cli.common import FAILED, WRONG_USAGE, note, say
 from sandbox.errors import PolicyError, SandboxError, ToolError
 
@@ -30,6 +43,7 @@ for command in (
     app.command()(command)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
+app.add_typer(changes.app, name="changes")
 app.add_typer(policy.app, name="policy")
 app.add_typer(mcp.servers_app, name="servers")
 app.add_typer(store.app, name="store")
