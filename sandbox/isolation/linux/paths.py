@@ -49,7 +49,8 @@ def granted(files: Files) -> list[PathRule]:
     changing = (
         PathRule(path, _GUARDED if path in files.guarded else _WRITE) for path in files.write
     )
-    return [*reading(files.read, hide), *changing]
+    in_copy = (PathRule(path, _READ) for path in files.read if files.in_copy(path))
+    return [*reading(files.read, hide), *in_copy, *changing]
 
 
 def inodes(paths: Iterable[str]) -> list[int | None]:
