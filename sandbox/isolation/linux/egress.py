@@ -14,8 +14,9 @@ from sandbox.grants import Grants
 from sandbox.isolation.linux import dns, procfs
 from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import Group
+from sandbox.proxy.routes import Route, route
 
-MOST_HELPERS = 64  # look-ups and connection attempts under way, for one call
+MOST_HELPERS = 128  # look-ups, connection attempts and proxied connections, for one call
 _CONNECT_SECONDS = 10
 _LOSS_SECONDS = 2  # how long a program may take to look into a call that was interrupted
 _DNS_PORT = 53
@@ -46,7 +47,11 @@ def connect(caller: Caller, grants: Grants) -> None:
     group.record(name, port, address, objections[name])
     if objections[name]:
         raise failure(errno.EACCES)
-    _in_background(caller, lambda: _dial(caller, address, port, grants.limits.timeout))
+    allowed = [name for name in names if not objections[name]]
+    if proxied := route(grants, group.secrets, allowed, address, port):
+        _in_background(caller, lambda: _hand_to_proxy(caller, proxied))
+    else:
+        _in_background(caller, lambda: _dial(caller, address, port, grants.limits.timeout))
 
 
 def report_error(caller: Caller, last_loss: float) -> None:
@@ -108,6 +113,12 @@ def _dial(caller: Caller, address: str, port: int, timeout: float) -> None:
             connection.settimeout(min(timeout, _CONNECT_SECONDS))
             connection.connect((address, port))
             _hand_over(caller, connection)
+
+
+def _hand_to_proxy(caller: Caller, proxied: Route) -> None:
+    from sandbox.proxy.client import proxy  # slow to import, and many policies need no proxy
+
+    proxy.get().serve(proxied, lambda end: _hand_over(caller, end), caller.group.record_request)
 
 
 def _hand_over(caller: Caller, connection: socket.socket, error: int = 0) -> None:
