@@ -5,11 +5,12 @@ import socket
 import stat
 from typing import NamedTuple
 
-from sandbox.approvals.diff import unified
+from sandbox.errors import ChangesError, Refusal
 from sandbox.grants import Grants
-from sandbox.models import JsonObject
+from sandbox.models import Call, JsonObject
 from sandbox.text import size
 from sandbox.tools.builtin.catalog import facts_of
+from sandbox.workspace.diff import unified
 
 MAX_BYTES = 1_000_000
 
@@ -41,22 +42,52 @@ class SeenFile(NamedTuple):
         return self.machine == socket.gethostname() and self.state not in ("", self.state_now())
 
 
+class Preview(NamedTuple):
+    file: SeenFile | None = None
+    diff: str | None = None
+
+
 def seen_file(builtin: str | None, arguments: JsonObject, grants: Grants) -> SeenFile | None:
-    """Take this before the diff, so that a change between the two is noticed."""
-    if not (change := facts_of(builtin).change):
-        return None
-    path = os.path.join(grants.workdir, arguments["path"])
-    file = SeenFile(path, change != "delete", socket.gethostname())
-    return file._replace(state=file.state_now() if grants.files.can_write(file.resolved()) else "")
+    return preview_of(builtin, Call("", "", "", arguments), grants).file
 
 
 def preview(builtin: str | None, arguments: JsonObject, grants: Grants) -> str | None:
+    return preview_of(builtin, Call("", "", "", arguments), grants).diff
+
+
+def preview_of(builtin: str | None, call: Call, grants: Grants) -> Preview:
+    """`grants` are those that the tool has in the call's run."""
     if not (change := facts_of(builtin).change):
-        return None
-    path = arguments["path"]
+        return Preview()
+    if change == "apply":
+        return _all_changes(call.run_id)
+    from sandbox.tools.builtin.file_text import as_saved
+
+    path = os.path.join(grants.workdir, as_saved(grants.workdir, call.arguments["path"]))
+    file = SeenFile(path, change != "delete", socket.gethostname())
+    # The state is taken before the diff, so that a change between the two is noticed.
+    if grants.files.can_write(file.resolved()):
+        file = file._replace(state=file.state_now())
+    return Preview(file, _diff(change, file, call.arguments, grants))
+
+
+def _all_changes(run_id: str) -> Preview:
+    from sandbox.workspace import Changes
+
+    try:
+        review = Changes(None, run_id).review()
+    except ChangesError as error:
+        raise Refusal(str(error)) from None
+    if not review:
+        raise Refusal(f"There is nothing to apply. {review.summary()}")
+    # It names no machine, since comparing a whole copy is too slow for each look at the inbox.
+    return Preview(SeenFile(review.folder, False, "", review.digest), review.diff())
+
+
+def _diff(change: str, file: SeenFile, arguments: JsonObject, grants: Grants) -> str:
     new: str | None
     try:
-        old = _present_text(os.path.join(grants.workdir, path), grants, change != "delete")
+        old = _present_text(file.path, grants, file.follow)
         if change == "edit":
             from sandbox.tools.builtin.files import edited
 
@@ -65,11 +96,14 @@ def preview(builtin: str | None, arguments: JsonObject, grants: Grants) -> str |
             new = arguments.get("content")
     except (OSError, ValueError) as error:
         return f"No diff: {error}"
-    return unified(path, old, new)
+    return unified(arguments["path"], old, new)
 
 
 def _present_text(path: str, grants: Grants, follow: bool) -> str | None:
     """This runs in the host, so it keeps to the tool's grants by itself."""
+    from sandbox.tools.builtin.file_state import open_without_waiting
+    from sandbox.tools.builtin.file_text import encoding_of
+
     if not follow and os.path.islink(path):
         raise ValueError("it is a link, and what it points to stays.")
     resolved = os.path.realpath(path)
@@ -80,7 +114,7 @@ def _present_text(path: str, grants: Grants, follow: bool) -> str | None:
     checked = os.lstat(resolved)
     if not stat.S_ISREG(checked.st_mode):
         raise ValueError("it is not a regular file.")
-    with open(resolved, "rb", opener=_open_without_waiting) as file:
+    with open(resolved, "rb", opener=open_without_waiting) as file:
         # Another tool may have put a link in the path since it was checked.
         if _real_name(file.fileno(), resolved) != resolved:
             raise ValueError("the path changed while it was read.")
@@ -88,13 +122,9 @@ def _present_text(path: str, grants: Grants, follow: bool) -> str | None:
     if len(data) > MAX_BYTES:
         raise ValueError(f"the file exists, and is larger than {size(MAX_BYTES)}.")
     try:
-        return data.decode()
-    except UnicodeDecodeError:
-        raise ValueError("the file exists, and is not UTF-8 text.") from None
-
-
-def _open_without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+        return data.decode(encoding_of(data, path))
+    except ValueError:
+        raise ValueError("the file exists, and is not text.") from None
 
 
 def _real_name(descriptor: int, path: str) -> str:

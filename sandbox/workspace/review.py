@@ -21,6 +21,7 @@ MOST_SHOWN = 20_000_000  # bytes of all diffs together
 MOST_CHANGED = 10_000_000_000  # bytes of all changed files
 DEEPEST = 64  # folders
 _MOST_LISTED = 40
+_BYTECODE = "/__pycache__"  # every run of Python leaves some, which is not worth a mention
 _CONFLICT = "CONFLICT: you changed it too"
 _KINDS = {LINK: "a link", PROGRAM: "executable", FOLDER: "a folder", SPECIAL: "a special file"}
 
@@ -139,7 +140,9 @@ class _Comparison:
             try:
                 entries = self._tree.entries(folder)
                 for path, entry in entries.items():
-                    if path in skipped:
+                    if path in skipped or (
+                        path.endswith(_BYTECODE) and path not in self._known_folders
+                    ):
                         continue
                     if not stat.S_ISDIR(entry.st_mode):
                         files[path] = entry

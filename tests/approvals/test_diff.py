@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from sandbox.approvals import preview
-from sandbox.approvals.diff import unified
+from sandbox.tools.builtin import file_state
+from sandbox.workspace.diff import unified
 
 POLICY = """
 workdir: workspace
@@ -44,22 +44,22 @@ def test_a_diff_shows_nothing_outside_the_grant(diff, tmp_path):
 
 def test_a_link_put_in_after_the_check_shows_nothing(diff, tmp_path, monkeypatch):
     (tmp_path / "key").write_text("canary")
-    real = preview._open_without_waiting
+    real = file_state.open_without_waiting
 
     def swap_then_open(path, flags):
         os.unlink(path)
         os.symlink(tmp_path / "key", path)
         return real(path, flags)
 
-    monkeypatch.setattr(preview, "_open_without_waiting", swap_then_open)
+    monkeypatch.setattr(file_state, "open_without_waiting", swap_then_open)
     assert diff("write_file", path="a.txt", content="").startswith("No diff: the path changed")
 
 
 def test_odd_files_get_a_note_and_stall_nothing(diff, tmp_path):
     os.mkfifo(tmp_path / "workspace" / "pipe")
-    (tmp_path / "workspace" / "image").write_bytes(b"\xff\xfe")
+    (tmp_path / "workspace" / "image").write_bytes(bytes(range(256)))
     (tmp_path / "workspace" / "large").write_bytes(b"x" * 1_000_001)
-    for path, note in (("pipe", "regular"), ("image", "UTF-8"), ("large", "larger")):
+    for path, note in (("pipe", "regular"), ("image", "not text"), ("large", "larger")):
         assert note in diff("write_file", path=path, content="")
 
 

@@ -1,23 +1,32 @@
 """Tools that read and change files."""
 
 import os
+import re
 import stat
-from collections.abc import Iterator
-from contextlib import suppress
-from fnmatch import fnmatch
 from itertools import islice
 
 from sandbox.isolation import forbidden
-from sandbox.models import CallInfo
+from sandbox.models import CallInfo, Media
 from sandbox.output import CUT
 from sandbox.tools.builtin.file_state import file_state
+from sandbox.tools.builtin.file_text import UTF_8, as_saved, encoding_of, near_name
 from sandbox.tools.builtin.setup import Setup
 
-MAX_LISTED = 1_000
+_SAMPLE = 1_000_000  # bytes, from which a file's encoding is told
+_LARGEST_PICTURE = 10_000_000
+# The formats that models take, by their first bytes.
+_PICTURES = {
+    rb"\x89PNG\r\n": "image/png",
+    rb"\xff\xd8\xff": "image/jpeg",
+    rb"GIF8[79]a": "image/gif",
+    rb"(?s)RIFF....WEBP": "image/webp",
+}
 
 
-def read_file(setup: Setup, path: str, start_line: int = 1, end_line: int | None = None) -> str:
-    """Read a UTF-8 text file, or some of its lines.
+def read_file(
+    setup: Setup, path: str, start_line: int = 1, end_line: int | None = None
+) -> str | Media:
+    """Read a text file, or some of its lines, or look at a picture.
 
     Args:
         path: Relative to the working folder.
@@ -26,44 +35,29 @@ def read_file(setup: Setup, path: str, start_line: int = 1, end_line: int | None
     """
     if start_line < 1 or (end_line is not None and end_line < start_line):
         raise ValueError("start_line must be at least 1, and end_line at least start_line.")
-    room = max(setup.limits.output - 100, 1)  # the rest is for the closing note
-    lines: list[bytes] = []
+    target = _regular(setup, setup.readable(as_saved(setup.workdir, path)), path)
+    with open(target, "rb") as raw:
+        start = raw.read(_SAMPLE)
+        if mime := next((m for mark, m in _PICTURES.items() if re.match(mark, start)), None):
+            if os.path.getsize(target) > _LARGEST_PICTURE:
+                raise ValueError(f"{path!r} is a picture of more than 10 MB. Make a smaller one.")
+            return Media(start + raw.read(), mime)
+    encoding = encoding_of(start, path, is_whole=len(start) < _SAMPLE)
+    room = max(setup.limits.output - 200, 1)  # the rest is for the closing note
+    lines: list[str] = []
     note = ""
-    with open(_regular(setup.readable(path), path), "rb") as file:
+    with open(target, encoding=encoding, errors="backslashreplace", newline="\n") as file:
         for number, line in enumerate(islice(file, start_line - 1, end_line), start_line):
-            room -= len(line)
+            room -= len(line.encode())
             if room < 0 and lines:
                 note = f"{CUT}[Read on with start_line={number}.]"
                 break
             lines.append(line)
     if not lines and start_line > 1:
         raise ValueError(f"{path!r} has fewer than {start_line} lines.")
-    return _decode(b"".join(lines), path).removeprefix("\ufeff") + note
-
-
-def list_files(setup: Setup, path: str = ".", pattern: str | None = None) -> list[str]:
-    """List a folder. The names of folders end in a slash.
-
-    Args:
-        path: Relative to the working folder.
-        pattern: Such as *.py, to find the names that match in the folder and all below it.
-    """
-    pattern = pattern or None
-    folder = os.path.realpath(os.path.join(setup.workdir, path))
-    grants = setup.files.read + setup.files.write
-    if folder == setup.workdir and not setup.files.can_read(folder) and grants:
-        # The model's first look around should show it where it may go.
-        tops = {os.path.relpath(p, folder) + "/" * os.path.isdir(p): p for p in grants}
-        if pattern is None:
-            return sorted(tops)
-        starts = [(grant, name) for name, grant in tops.items() if name.endswith("/")]
-    else:
-        starts = [(setup.readable(path), "")]
-    found = (name for start, prefix in starts for name in _walk(setup, start, prefix, pattern))
-    names = list(islice(found, MAX_LISTED + 1))
-    if len(names) > MAX_LISTED:
-        names[-1] = f"[Cut at {MAX_LISTED} names. List a subfolder, or give a narrower pattern.]"
-    return names
+    if not encoding.startswith("utf"):  # the bytes cannot settle it
+        note += f"\n[This file is not UTF-8. It was read as {encoding}, which is a guess.]"
+    return "".join(lines).removeprefix("\ufeff") + note
 
 
 def write_file(setup: Setup, path: str, content: str, call: CallInfo) -> str:
@@ -73,7 +67,7 @@ def write_file(setup: Setup, path: str, content: str, call: CallInfo) -> str:
         path: Relative to the working folder.
         content: The whole text of the file.
     """
-    target = setup.writable(path)
+    target = setup.writable(as_saved(setup.workdir, path))
     data = content.encode()
     _save(setup, target, path, data, call)
     return f"Wrote {len(data)} bytes to {path}."
@@ -87,10 +81,19 @@ def edit_file(setup: Setup, path: str, old_text: str, new_text: str, call: CallI
         old_text: The exact text to replace. It must occur exactly once.
         new_text: What takes its place.
     """
-    target = _regular(setup.writable(path), path)
+    target = _regular(setup, setup.writable(as_saved(setup.workdir, path)), path)
     with open(target, "rb") as file:
-        text = _decode(file.read(), path)
-    _save(setup, target, path, edited(text, old_text, new_text).encode(), call)
+        data = file.read()
+    encoding = encoding_of(data, path)
+    text = data.decode(encoding)
+    try:
+        if encoding != UTF_8 and text.encode(encoding) != data:
+            raise ValueError(f"An edit would alter other parts of {path!r}, which is {encoding}.")
+        data = edited(text, old_text, new_text).encode(encoding)
+    except UnicodeEncodeError as error:
+        missing = error.object[error.start]
+        raise ValueError(f"{path!r} is saved as {encoding}, which has no {missing!r}.") from None
+    _save(setup, target, path, data, call)
     return f"Edited {path}."
 
 
@@ -100,10 +103,12 @@ def delete_file(setup: Setup, path: str, call: CallInfo) -> str:
     Args:
         path: Relative to the working folder.
     """
-    target = setup.writable(path.rstrip("/"), follow=False)
+    target = setup.writable(as_saved(setup.workdir, path.rstrip("/")), follow=False)
     if target in setup.files.write:
         raise PermissionError(f"{path!r} is itself the grant, and cannot be deleted.")
     _check_unchanged(target, call)
+    if not os.path.lexists(target):
+        raise _missing(setup, path)
     if stat.S_ISDIR(os.lstat(target).st_mode):
         os.rmdir(target)
     else:
@@ -127,43 +132,24 @@ def edited(text: str, old_text: str, new_text: str) -> str:
     return text.replace(old_text, new_text, 1)
 
 
-def _walk(setup: Setup, folder: str, prefix: str, pattern: str | None) -> Iterator[str]:
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    for entry in entries:
-        is_folder = entry.is_dir(follow_symlinks=False)
-        name = prefix + entry.name
-        if pattern is None or _matches(name, pattern):
-            yield name + "/" * is_folder
-        if pattern and is_folder and entry.name != ".git" and not setup.files.hides(entry.path):
-            with suppress(PermissionError):
-                yield from _walk(setup, entry.path, name + "/", pattern)
+def _missing(setup: Setup, path: str) -> FileNotFoundError:
+    return FileNotFoundError(f"There is no file {path!r}.{near_name(setup, path)}")
 
 
-def _matches(name: str, pattern: str) -> bool:
-    pattern = pattern.replace("**/", "*")
-    return fnmatch(name if "/" in pattern else name.rpartition("/")[2], pattern)
-
-
-def _regular(resolved: str, path: str) -> str:
+def _regular(setup: Setup, resolved: str, path: str) -> str:
     if not os.path.exists(resolved):
-        raise FileNotFoundError(f"There is no file {path!r}.")
+        raise _missing(setup, path)
     if not os.path.isfile(resolved):
         raise ValueError(f"{path!r} is not a regular file.")
     return resolved
 
 
-def _decode(data: bytes, path: str) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        raise ValueError(f"{path!r} is not UTF-8 text.") from None
-
-
 def _save(setup: Setup, target: str, path: str, data: bytes, call: CallInfo) -> None:
     """Write beside the file and then rename, so that a call cut short loses nothing."""
-    exists = os.path.exists(target) and _regular(target, path)
+    exists = os.path.exists(target) and _regular(setup, target, path)
     folder = os.path.dirname(target)
+    if not exists and not setup.files.can_write(folder):
+        raise FileNotFoundError(f"{path!r} was deleted, and only the user can make it again.")
     _make_way(setup, target)
     if not os.access(target if exists else folder, os.W_OK):
         raise PermissionError(f"{path!r} is read-only, or belongs to another user.")
