@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Check, test and explain a policy.", no_args_is_help=True)
 
 FileArgument = Annotated[Path | None, typer.Argument(help="The same as --policy.")]
+EveryRunOption = Annotated[
+    bool, typer.Option("--all", help="Also the runs of policies in other folders.")
+]
 
 
 @app.command()
@@ -135,9 +138,7 @@ def replay(
     file: FileArgument = None,
     policy: PolicyOption = DEFAULT_POLICY,
     run: Annotated[str | None, typer.Option(help="Only this run.")] = None,
-    every_run: Annotated[
-        bool, typer.Option("--all", help="Also the runs of policies in other folders.")
-    ] = False,
+    every_run: EveryRunOption = False,
     store: StoreOption = None,
     isolation: IsolationOption = None,
     as_json: JsonOption = False,
@@ -163,6 +164,35 @@ def replay(
         note(f"Left out {others} started under a policy in another folder. --all takes every run.")
     if again.skipped:
         note(f"Not compared, since the log lacks their arguments: {again.skipped}.")
+
+
+@app.command()
+def suggest(
+    file: FileArgument = None,
+    policy: PolicyOption = DEFAULT_POLICY,
+    least: Annotated[int, typer.Option(min=1, help="How many approvals make a habit.")] = 3,
+    every_run: EveryRunOption = False,
+    store: StoreOption = None,
+    isolation: IsolationOption = None,
+) -> None:
+    """Print a diff that spares the prompts which people always approved. It changes no file."""
+    from sandbox.cli.policy_suggest import read_log
+    from sandbox.policy.editing import diff
+    from sandbox.store.store import open_store
+
+    with _registry(file or policy, isolation) as registry, open_store(store, create=False) as log:
+        validate = partial(_validate, registry)
+        history = read_log(registry.judge, validate, log.database.read, every_run)
+        suggestions = history.suggestions(least)
+        changes, suggestions = diff(registry.judge, validate, suggestions)
+    for suggestion in suggestions:
+        note(one_line(f"{suggestion.summary}: spares {_count(suggestion.spared, 'prompt')}."))
+    if changes:
+        say(changes.rstrip("\n"))
+    else:
+        note(f"Nothing to suggest from {_count(len(history.answered), 'answered prompt')}.")
+    for line in history.unused():
+        note(one_line(line))
 
 
 @app.command()

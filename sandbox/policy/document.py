@@ -30,11 +30,11 @@ _QUOTE_IT = "If this is a condition or other text, put it in single quotes."
 
 
 class Document:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.name = str(path)
         self.sources: tuple[Path, ...] = (path.absolute(),)
         self.places: dict[Where, tuple[str, int]] = {}  # the file and line of each key
-        content = self._read(path)
+        self.content = content = self._read(path) if content is None else content
         self.digest = hashlib.sha256(content).hexdigest()
         stream = iter(self._parse(content))
         first = next(stream, None)

@@ -14,9 +14,11 @@ _JOINED = {"rules", "budget", "hide", "forbid", "sensitive", "destinations", "ab
 _JOINED_AT_TOP = {"import", "tests"}
 
 
-def read_policy(path: Path, extended_by: tuple[Path, ...] = ()) -> Document:
+def read_policy(
+    path: Path, content: bytes | None = None, extended_by: tuple[Path, ...] = ()
+) -> Document:
     """The file with all its bases, as one document that knows where each key was written."""
-    document = Document(path)
+    document = Document(path, content)
     check_shape(document)
     if "extends" not in document.data:
         return document
@@ -27,10 +29,10 @@ def read_policy(path: Path, extended_by: tuple[Path, ...] = ()) -> Document:
     if base_path.resolve() in chain or len(chain) > MOST_BASES:
         problem = f"the bases form a loop, or there are more than {MOST_BASES} of them."
         raise document.error(("extends",), problem)
-    base = read_policy(base_path, chain)
+    base = read_policy(base_path, None, chain)
     _anchor_paths(base.data, base_path.parent.absolute())
     base.data = _Overlay(base, document).merge(base.data, document.data, ())
-    base.name = document.name
+    base.name, base.content = document.name, document.content
     base.sources = (*document.sources, *base.sources)
     base.digest = hashlib.sha256((base.digest + document.digest).encode()).hexdigest()
     return base

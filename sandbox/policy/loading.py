@@ -37,8 +37,9 @@ _LIMITS: dict[str, Callable[[Any], float]] = {
 }
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    return _Loader(Path(path).absolute(), read_policy(Path(path))).policy()
+def load_policy(path: str | os.PathLike[str], content: bytes | None = None) -> Policy:
+    """With `content`, as if the file held that."""
+    return _Loader(Path(path).absolute(), read_policy(Path(path), content)).policy()
 
 
 class _Loader:
