@@ -43,6 +43,10 @@ class Route:
     sites: tuple[Site, ...]  # the listed names that led to this address
     authorities: tuple[str, ...]  # files of certificates to trust, beside the system's
 
+    @property
+    def is_loopback(self) -> bool:
+        return ip_address(self.address).is_loopback
+
     def site(self, name: str) -> Site:
         for site in self.sites:
             if site.name == name.lower().removesuffix("."):

@@ -10,7 +10,6 @@ import sys
 import threading
 from contextlib import suppress
 from http import HTTPStatus
-from ipaddress import ip_address
 
 import h11
 
@@ -53,12 +52,11 @@ class Connection:
         self._route, self._tool, self._reports = route, tool, reports
         self._authority, self._pool = authority, pool
         self._dialed: socket.socket | None = None  # made beforehand, and not yet spoken on
-        self._own: dict[Target, HttpStream] = {}  # out of the pool, for the next request
+        self._own: dict[Target, HttpStream] = {}  # those that are not in the pool
         self._may_share = True
         self._request: dict[str, object] = {}  # what is known of the request under way
 
     def serve(self) -> None:
-        """Sockets to the host close as this object goes."""
         with self._reports, self._tool, suppress(OSError, h11.ProtocolError):
             try:
                 # A host that is down must fail the tool's `connect`, as it would unconfined.
@@ -72,6 +70,9 @@ class Connection:
                 self._tell_protocol()
             except Refused as refusal:
                 self._report(reason=str(refusal))
+            finally:
+                for stream in filter(None, [self._dialed, *(h.socket for h in self._own.values())]):
+                    stream.close()
 
     def _tell_protocol(self) -> None:
         route, tool = self._route, self._tool
@@ -83,18 +84,17 @@ class Connection:
         elif b"HTTP/" in line.upper() and not is_free:
             self._serve_http(HttpStream(tool, h11.SERVER), None)
         elif is_free or not (route.port in (80, 443) or any(s.is_guarded for s in route.sites)):
-            streams.relay(tool, self._plain())
+            self._relay()
         elif speaks_first:
             raise Refused(f"was sent something other than HTTP. {rules.UNINSPECTED}")
 
     def _serve_tls(self, site: Site) -> None:
         self._request = {"host": site.name}
         if not site.inspect:
-            streams.relay(self._tool, self._plain())
+            self._relay()
             return
         # The host's certificate comes first, so that a bad one fails the tool's handshake.
-        target = self._target(site, is_tls=True)
-        self._own[target] = self._host(target)
+        self._host(self._target(site, is_tls=True))
         self._tool.settimeout(streams.STALL_SECONDS)
         try:
             tool = server_context(self._authority, site.name).wrap_socket(
@@ -109,6 +109,10 @@ class Connection:
             raise
         with tool:
             self._serve_http(HttpStream(tool, h11.SERVER), site)
+
+    def _relay(self) -> None:
+        with self._plain() as host:
+            streams.relay(self._tool, host)
 
     def _serve_http(self, tool: HttpStream, tls_site: Site | None) -> None:
         while True:
@@ -134,7 +138,7 @@ class Connection:
         site = rules.site_of(request, self._route, tls_site)
         self._request["host"] = site.name
         rules.check(request, site)
-        is_safe = tls_site is not None or ip_address(self._route.address).is_loopback
+        is_safe = tls_site is not None or self._route.is_loopback
         forwarding = Forwarding(tool, request, site, is_safe)
         self._report(credentials=forwarding.credentials)
         target = self._target(site, is_tls=tls_site is not None)
@@ -142,11 +146,10 @@ class Connection:
         forwarding.send(host)
         last = forwarding.answer(host, lambda status: self._report(status=status))
         self._may_share &= forwarding.may_share
-        if host.http.trailing_data == (b"", False) and host.next_cycle():
-            if self._may_share:
-                self._pool.give_back(target, host)
-            else:
-                self._own[target] = host
+        if not (host.http.trailing_data == (b"", False) and host.next_cycle()):
+            self._own.pop(target).socket.close()
+        elif self._may_share:
+            self._pool.give_back(target, self._own.pop(target))
         tool.write(*last)
 
     def _refuse(self, tool: HttpStream, reason: str) -> None:
@@ -170,10 +173,13 @@ class Connection:
         return Target(route.address, route.port, site, route.authorities if is_tls else None)
 
     def _host(self, target: Target) -> HttpStream:
-        own = self._own.pop(target, None)
-        if own and own.is_open():
-            return own
-        return self._pool.take(target) or upstream.speak_http(self._plain(), target)
+        if target in self._own and not self._own[target].is_open():
+            self._own.pop(target).socket.close()
+        if target not in self._own:
+            self._own[target] = self._pool.take(target) or upstream.speak_http(
+                self._plain(), target
+            )
+        return self._own[target]
 
     def _plain(self) -> socket.socket:
         dialed, self._dialed = self._dialed, None
