@@ -146,4 +146,4 @@ class Offer:
         return Ending(problem=_BROKE_OFF)
 
     def _interpret(self, ending: Ending) -> Outcome:
-        return interpret(ending, self.grants.limits, self.secrets, self.is_confined)
+        return interpret(ending, self.grants.limits, self.secrets)

@@ -1,22 +1,18 @@
 """Turns a tool's reply, which is hostile, into what the model and the log are given."""
 
 import math
+from collections.abc import Sequence
 
 from sandbox.grants import Limits
 from sandbox.isolation.backend import Ending
-from sandbox.isolation.child.messages import MAX_DEPTH, MOST_PRINTED, TOO_DEEP
-from sandbox.models import Json, JsonObject, Outcome, Status
+from sandbox.isolation.child.messages import MAX_DEPTH, MOST_PRINTED, TOO_DEEP, admit
+from sandbox.models import Json, JsonObject, Media, Outcome, Status
 from sandbox.output import CUT, to_json
 from sandbox.registry.secrets import Secrets
 from sandbox.text import NOT_TEXT, size
 
-_CONFINED = (
-    "\n[This tool is confined to the `files`, `network` and `limits.processes` that the policy"
-    " grants it.]"
-)
 
-
-def interpret(ending: Ending, limits: Limits, secrets: Secrets, confined: bool = False) -> Outcome:
+def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
     cleaner = _Cleaner(secrets)
     status, value, limit = Status.ERROR, None, ending.limit
     content, printed, is_cut = cleaner.text(ending.problem or ""), "", False
@@ -29,7 +25,6 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets, confined: bool =
         else:
             status, limit = Status.ERROR if reply.failed else Status.OK, reply.limit
             value, content, is_cut = _fit(value, reply.cut, limits.output, secrets)
-            content += _CONFINED if confined and reply.refused else ""
 
     if limit:
         status = Status.TIMEOUT if limit == "timeout" else Status.LIMIT
@@ -39,8 +34,10 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets, confined: bool =
         value = None
     connections = tuple(map(cleaner.value, ending.connections))
     content += _refusals(connections)  # also if it says ok: it may have made do without them
+    media, left_out = _media(reply.media, secrets) if reply and reply.media else ((), "")
+    content += left_out + "".join(f"\n[{cleaner.text(note)}]" for note in ending.notes)
     limit = limit or ("output" if is_cut or cleaner.saw_cut else None)
-    return Outcome(status, value, content, limit, ending.usage, printed, connections)
+    return Outcome(status, value, content, limit, ending.usage, printed, connections, media)
 
 
 class _Cleaner:
@@ -82,6 +79,19 @@ def _fit(value: Json, is_cut: bool, room: int, secrets: Secrets) -> tuple[Json, 
     kept = content.encode()[:room].decode(errors="ignore")
     note = f"[The output was cut at its limit of {size(room)}. Ask for less, or for one part.]"
     return kept, f"{kept}\n{note}", True
+
+
+def _media(given: Sequence[Media], secrets: Secrets) -> tuple[tuple[Media, ...], str]:
+    """Those that may be passed on, and lines about the others."""
+    kept: list[Media] = []
+    left_out = ""
+    for piece in given:
+        text, count = piece.mime + piece.data.decode(errors="replace"), len(kept)
+        if secrets.scrub(text) != text:
+            left_out += "\n[A picture or file was left out, since it holds a secret.]"
+        elif (line := admit(piece, kept)) and len(kept) == count:
+            left_out += f"\n{line}"
+    return tuple(kept), left_out
 
 
 def _describe(limit: str, limits: Limits) -> str:
