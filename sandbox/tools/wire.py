@@ -5,12 +5,15 @@ import logging
 import re
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from sandbox.models import JsonObject, Result, Status, ToolCall
+from sandbox.models import JsonObject, Media, Result, Status, ToolCall
 
+APIS = ("chat", "responses", "anthropic")
+PDF = "application/pdf"
 CUT_OFF = "{"  # stands for arguments that a reply ended in, so that the gate refuses them
 # The values of `finish_reason` with which a server gives a reply up, though the model has not.
 GIVEN_UP = (
@@ -18,6 +21,7 @@ GIVEN_UP = (
     *("insufficient_system_resource", "repetition"),
 )
 
+_READABLE = ("image/png", "image/jpeg", "image/gif", "image/webp", PDF)
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL)
 _CALL_FIELDS = "name toolName tool_name args arguments input parameters".split()
 # These have such fields too, but the provider runs them, or they are answers.
@@ -50,19 +54,46 @@ def read_tool_calls(items: object) -> list[ToolCall]:
     if items is None:
         return []
     listed = items if isinstance(items, list | tuple | Iterator) else [items]
-    return [call for whole in listed for item in _parts(whole) if (call := _read(item))]
+    return [call for whole in listed for call in _calls_in(whole)]
+
+
+def tool_messages(calls: Sequence[ToolCall], results: Sequence[Result]) -> list[JsonObject]:
+    """One answer for each call, in the form of the API that it came from.
+
+    Chat Completions takes pictures only from the user, so there one such message follows.
+    """
+    pairs = list(zip(calls, results, strict=True))
+    parts: list[JsonObject] = []
+    for number, (call, result) in enumerate(pairs, 1):
+        if result.media and _api_of(call) == "chat" and (media := readable_media(result)):
+            label = f"Result {number} above came with the following. It is not from the user."
+            parts += _with_text("chat", label, media)
+    answers = [tool_message(*pair) for pair in pairs]
+    return [*answers, {"role": "user", "content": parts}] if parts else answers
 
 
 def tool_message(call: ToolCall, result: Result) -> JsonObject:
-    """The answer to `call`, in the form of the API that it came from."""
-    call_id = call.provider_id or ""
-    if isinstance(call, _ToolUse):
-        block = {"type": "tool_result", "tool_use_id": call_id, "content": result.content}
-        return {**block, "is_error": result.status is not Status.OK}
-    if call.api == "chat":
+    api, call_id = _api_of(call), call.provider_id or ""
+    if api == "chat":
         return {"role": "tool", "tool_call_id": call_id, "content": result.content}
+    media = readable_media(result)
+    content = _with_text(api, result.content, media) if media else result.content
+    if api == "anthropic":
+        block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
+        if result.status is Status.OK:
+            return {**block, "is_error": False}
+        return {**block, "content": content or "The call failed.", "is_error": True}  # never empty
     kind = "custom_tool_call_output" if isinstance(call, _CustomCall) else "function_call_output"
-    return {"type": kind, "call_id": call_id, "output": result.content}
+    return {"type": kind, "call_id": call_id, "output": content}
+
+
+def readable_media(result: Result) -> list[Media]:
+    """The kinds that every provider takes. Of any other, the model reads only the text's line."""
+    return [media for media in result.media if media.mime in _READABLE and media.data]
+
+
+def data_url(media: Media) -> str:
+    return f"data:{media.mime};base64,{media.to_json()['data']}"
 
 
 def shown_names(names: Collection[str]) -> dict[str, str]:
@@ -77,8 +108,19 @@ def shown_names(names: Collection[str]) -> dict[str, str]:
     }
 
 
+def schemas_for(api: str, schemas: list[JsonObject]) -> list[JsonObject]:
+    """Turn tool schemas from the Chat Completions form into that of `api`."""
+    if api not in APIS:
+        raise ValueError(f"api is {', '.join(APIS[:-1])} or {APIS[-1]}, not {api!r}.")
+    if api != "anthropic":
+        return schemas if api == "chat" else responses_schemas(schemas)
+    return [
+        {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
+        for f in (schema["function"] for schema in schemas)
+    ]
+
+
 def responses_schemas(schemas: Iterable[JsonObject]) -> list[JsonObject]:
-    """Turn tool schemas from the Chat Completions form into that of the Responses API."""
     # Strict mode would make the model send every optional argument.
     return [{"type": "function", "strict": False, **schema["function"]} for schema in schemas]
 
@@ -89,7 +131,44 @@ def bare_reason(finish_reason: object) -> str:
 
 
 def is_cut_short(finish_reason: object) -> bool:
-    return bare_reason(finish_reason) in ("length", "content_filter", *GIVEN_UP)
+    """In the words of OpenAI, of Anthropic or of another server."""
+    reasons = ("length", "content_filter", "max_tokens", "model_context_window_exceeded", "refusal")
+    return bare_reason(finish_reason) in (*reasons, *GIVEN_UP)
+
+
+def _api_of(call: ToolCall) -> str:
+    return "anthropic" if isinstance(call, _ToolUse) else call.api
+
+
+def _with_text(api: str, text: str, media: list[Media]) -> list[JsonObject]:
+    words = {"type": "input_text" if api == "responses" else "text", "text": text}
+    return [words] * bool(text.strip()) + [_media_part(api, each) for each in media]
+
+
+def _media_part(api: str, media: Media) -> JsonObject:
+    if api == "anthropic":
+        source = {"type": "base64", "media_type": media.mime, "data": media.to_json()["data"]}
+        return {"type": "document" if media.mime == PDF else "image", "source": source}
+    url = data_url(media)
+    if media.mime == PDF:
+        file = {"filename": "result.pdf", "file_data": url}
+        return {"type": "file", "file": file} if api == "chat" else {"type": "input_file", **file}
+    if api == "chat":
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "input_image", "image_url": url}
+
+
+def _calls_in(whole: object) -> list[ToolCall]:
+    """A reply that was cut short may end in a call that only looks whole."""
+    parts = _parts(whole)
+    calls = [call for item in parts if (call := _read(item))]
+    if calls and parts[0] is not whole:
+        choices = _field(whole, "choices")
+        holder = choices[0] if isinstance(choices, list) and choices else whole
+        ending = _field(holder, "response_metadata") or holder  # LangChain keeps it apart
+        if is_cut_short(_field(ending, "finish_reason") or _field(ending, "stop_reason")):
+            calls[-1] = replace(calls[-1], arguments=CUT_OFF)
+    return calls
 
 
 def _parts(item: object) -> list[object]:
