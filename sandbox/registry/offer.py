@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -73,6 +73,11 @@ class Offer:
     runner: Runner
     secrets: Secrets
     capacity: Capacity
+    in_copy: Callable[[str], Grants] | None = None  # its grants in a run's private copy
+
+    def grants_in(self, run_id: str) -> Grants:
+        """Raises Refusal if the run's copy cannot be made."""
+        return self.in_copy(run_id) if self.in_copy else self.grants
 
     @property
     def is_held(self) -> bool:
@@ -129,6 +134,8 @@ class Offer:
         }
         joined = {kind: ", ".join(map(str, items)) for kind, items in kinds.items()}
         lines = [f"{kind}: {items}" for kind, items in joined.items() if items]
+        if self.in_copy:
+            lines.insert(0, f"works in the run's private copy of {grants.workdir}")
         if not self.is_confined:
             lines.insert(0, _UNCONFINED["process"])
         children = f", {limits.processes} child processes" if limits.processes else ""

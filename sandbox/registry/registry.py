@@ -3,6 +3,8 @@
 import pickle  # nosec B403  # only written here
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Final
@@ -15,6 +17,7 @@ from sandbox.registry.builtins import define_builtin
 from sandbox.registry.imports import AnyTool, Namespace, OwnTools
 from sandbox.registry.offer import Capacity, Offer
 from sandbox.registry.resolver import GrantResolver
+from sandbox.registry.run_grants import RunGrantsRunner
 from sandbox.registry.sources import Project, search_path
 from sandbox.tools.builtin.catalog import BUILTINS
 from sandbox.tools.definition import Definition, define
@@ -37,6 +40,7 @@ class Registry:
     ) -> None:
         own = OwnTools(policy, tools)
         resolver = GrantResolver(policy, own, protected, isolation, dry=dry)
+        self._copies = resolver.copies
         self.policy: Final = policy
         self.secrets: Final = resolver.secrets
         self.offers: Final = MappingProxyType(_OfferMaker(resolver, own).offers(dry=dry))
@@ -55,6 +59,8 @@ class Registry:
         """End the processes that belong to one run."""
         for offer in self.offers.values():
             offer.runner.end_run(run_id)
+        if self._copies:
+            self._copies.end_run(run_id)
 
     def policy_name(self, sent: str) -> str:
         """The policy's name for the tool that the model knows as `sent`."""
@@ -96,11 +102,15 @@ class _OfferMaker:
             for name, entry in self._policy.tools.items()
         }
 
-    def _builtin(self, entry: ToolPolicy) -> Offer:
+    def _builtin(self, entry: ToolPolicy, in_copy: Grants | None = None) -> Offer:
         if not (builtin := BUILTINS.get(entry.use)):
             problem = f"No tool is named {entry.use!r}.{self._own.hint(entry.use, BUILTINS)}"
             raise self._policy.error((*entry.where, "use"), problem)
-        grants = self._resolver.grants(entry, builtin.processes)
+        if builtin.change == "apply":
+            if not self._policy.workspace:
+                raise self._policy.error(entry.where, f"{entry.use} needs `workspace: copy`.")
+            entry = replace(entry, runs_in="host")
+        grants = in_copy or self._resolver.grants(entry, builtin.processes)
         if builtin.processes and not grants.limits.processes:
             problem = f"{entry.use} needs child processes. Give it `limits: {{processes: 64}}`."
             raise self._policy.error((*entry.where, "limits"), problem)
@@ -147,9 +157,15 @@ class _OfferMaker:
         code: Code | None,
         digest: str,
     ) -> Offer:
-        backend = self._resolver.backend
+        backend, copies, in_copy = self._resolver.backend, self._resolver.copies, None
         runner: Runner
-        if code is None or entry.runs_in == "host":
+        if code and copies and copies.concern(grants):
+            in_copy = partial(copies.grants, grants)
+            if entry.use in self._own:
+                runner = RunGrantsRunner(partial(backend.runner, code), in_copy)
+            else:  # a built-in tool's code holds its grants
+                runner = RunGrantsRunner(lambda moved: self._builtin(entry, moved).runner, in_copy)
+        elif code is None or entry.runs_in == "host":
             from sandbox.isolation.host import HostRunner
 
             definition.entry.prepare()
@@ -168,6 +184,7 @@ class _OfferMaker:
             runner=runner,
             secrets=self._resolver.secrets,
             capacity=self._capacity,
+            in_copy=in_copy,
         )
 
 
