@@ -16,6 +16,7 @@ from sandbox.run import Run
 from sandbox.scope import Scope
 from sandbox.store import calls, open_store, runs
 from sandbox.tools.arguments import parse
+from sandbox.tools.wire import schemas_for
 
 if TYPE_CHECKING:
     from sandbox.tools.tool import Tool
@@ -68,9 +69,9 @@ class Executor:
         with Scope().deferring_interrupts():
             self._opened.close()
 
-    def schemas(self) -> list[JsonObject]:
-        """The tools that the policy offers, for a chat completion's `tools`."""
-        return self.registry.schemas()
+    def schemas(self, api: str = "chat") -> list[JsonObject]:
+        """The tools that the policy offers, for the "chat", "responses" or "anthropic" API."""
+        return schemas_for(api, self.registry.schemas())
 
     def has_effects(self, name: str) -> bool:
         return self.registry.judge.has_effects(self.registry.policy_name(name))

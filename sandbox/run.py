@@ -12,7 +12,7 @@ from sandbox.models import Event, Json, JsonObject, Result, Status, ToolCall
 from sandbox.scope import Scope
 from sandbox.store import Change, Entry, calls, requests, runs
 from sandbox.text import one_line
-from sandbox.tools.wire import read_tool_calls, tool_message
+from sandbox.tools.wire import read_tool_calls, tool_messages
 
 
 class Transcript:
@@ -74,7 +74,7 @@ class Run:
     def execute(self, tool_calls: object, *, key: str | None = None) -> list[JsonObject]:
         """A model's tool calls in, one tool message for each out."""
         sent = read_tool_calls(tool_calls)
-        return list(map(tool_message, sent, self.results(sent, key=key)))
+        return tool_messages(sent, self.results(sent, key=key))
 
     def results(self, calls: Sequence[ToolCall], *, key: str | None = None) -> list[Result]:
         """Calls without effects run side by side. One with effects runs alone, in its place."""
@@ -102,7 +102,7 @@ class Run:
 
     async def aexecute(self, tool_calls: object, *, key: str | None = None) -> list[JsonObject]:
         sent = read_tool_calls(tool_calls)
-        return list(map(tool_message, sent, await self.aresults(sent, key=key)))
+        return tool_messages(sent, await self.aresults(sent, key=key))
 
     async def aresults(self, calls: Sequence[ToolCall], *, key: str | None = None) -> list[Result]:
         return await self._gate.aresults(self._state, calls, key)
