@@ -3,14 +3,18 @@
 import copy
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Self
 
+from sandbox.approvals import Stop, Stops
 from sandbox.gate.consent import pauses, standing
-from sandbox.gate.gate import Gate
+from sandbox.gate.gate import Gate, Permitted
 from sandbox.gate.recorder import keyed_id
 from sandbox.gate.states import RunState, Waiting
 from sandbox.models import Event, Json, JsonObject, Result, Status, ToolCall
+from sandbox.redaction import map_text
 from sandbox.scope import Scope
 from sandbox.store import Change, Entry, calls, requests, runs
+from sandbox.store.stops import ANY
 from sandbox.text import one_line
 from sandbox.tools.wire import read_tool_calls, tool_messages
 
@@ -18,12 +22,13 @@ from sandbox.tools.wire import read_tool_calls, tool_messages
 class Transcript:
     """An agent's history. It is kept in the store for `resume`, and is no part of the log."""
 
-    def __init__(self, gate: Gate, run_id: str) -> None:
+    def __init__(self, gate: Gate, run: RunState) -> None:
         self._gate = gate
-        self._run_id = run_id
+        self._run = run
+        self._run_id = run.id
 
     def append(self, items: list[Json]) -> None:
-        scrubbed = self._gate.pipeline.recorder.scrubbed(items)
+        scrubbed = map_text(items, partial(self._gate.scrub, self._run))
         with Scope().deferring_interrupts():
             runs.append_transcript(self._gate.store, self._run_id, scrubbed)
 
@@ -42,15 +47,18 @@ class Run:
     result, a waiting one proceeds, and one that was held back takes its turn.
     """
 
-    def __init__(self, gate: Gate, run_id: str, context: JsonObject) -> None:
-        self.id = run_id
-        self.transcript = Transcript(gate, run_id)
+    def __init__(self, gate: Gate, state: RunState) -> None:
+        self.id = state.id
+        self.transcript = Transcript(gate, state)
         self._gate = gate
         self._store = gate.store
-        memory = gate.pipeline.registry.judge.memory(
-            context, partial(runs.events, gate.store.read, run_id)
-        )
-        self._state = RunState(run_id, context, memory)
+        self._state = state
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
@@ -76,9 +84,14 @@ class Run:
         sent = read_tool_calls(tool_calls)
         return tool_messages(sent, self.results(sent, key=key))
 
-    def results(self, calls: Sequence[ToolCall], *, key: str | None = None) -> list[Result]:
-        """Calls without effects run side by side. One with effects runs alone, in its place."""
-        return self._gate.results(self._state, calls, key, Scope())
+    def results(
+        self, calls: Sequence[ToolCall], *, key: str | None = None, permitted: Permitted = None
+    ) -> list[Result]:
+        """Calls without effects run side by side. One with effects runs alone, in its place.
+
+        `permitted` is asked before each call, which is denied if it says no.
+        """
+        return self._gate.results(self._state, calls, key, Scope(), permitted)
 
     def proceed(self, call_id: str) -> Result:
         """Run a waiting call if it has been approved. Otherwise, say how it stands."""
@@ -88,9 +101,12 @@ class Run:
         """Log a call that the caller itself will not run. `reason` is for the model."""
         return self._gate.refuse(self._state, call, Status.DENIED, reason)
 
-    def hold(self, call: ToolCall) -> Result:
-        """Log a call that does not run because an earlier one of its turn waits for approval."""
-        return self._gate.hold(self._state, call)
+    def hold(self, call: ToolCall, *, key: str | None = None, behind: Sequence[str] = ()) -> Result:
+        """Log a call that does not run because earlier ones of its turn wait for approval.
+
+        If `behind` has their ids, and this call needs approval too, its request is made now.
+        """
+        return self._gate.hold(self._state, call, key, behind)
 
     def drop(self, key: str, position: int) -> Result:
         """Give up one call of the batch with this key, and say how it stands."""
@@ -104,8 +120,10 @@ class Run:
         sent = read_tool_calls(tool_calls)
         return tool_messages(sent, await self.aresults(sent, key=key))
 
-    async def aresults(self, calls: Sequence[ToolCall], *, key: str | None = None) -> list[Result]:
-        return await self._gate.aresults(self._state, calls, key)
+    async def aresults(
+        self, calls: Sequence[ToolCall], *, key: str | None = None, permitted: Permitted = None
+    ) -> list[Result]:
+        return await self._gate.aresults(self._state, calls, key, permitted)
 
     async def aproceed(self, call_id: str) -> Result:
         return await self._gate.in_thread(partial(self._proceed, call_id))
@@ -117,6 +135,17 @@ class Run:
             calls.settle(self._store)
             return [standing(record) for record in requests.of_run(self._store.read, self.id)]
 
+    @property
+    def stopped(self) -> Stop | None:
+        """The stop, if any, that refuses every call of this run."""
+        found = Stops(self._store).on(self.id, ANY)
+        return next((s for s in found if s.concerns(self.id, ANY, self._state.context)), None)
+
+    def close(self) -> None:
+        """End the run's sessions, background commands and servers. It can still be resumed."""
+        with Scope().deferring_interrupts():
+            self._gate.pipeline.registry.end_run(self.id)
+
     def wait(self, timeout: float | None = None) -> bool:
         """Wait until every request of this run is answered or expired. False if time runs out."""
         return any(not requests.unanswered(self._store.read, {}, self.id) for _ in pauses(timeout))
@@ -127,7 +156,7 @@ class Run:
 
     def scrub(self, text: str) -> str:
         """The text without any secret that this run knows of."""
-        return self._gate.pipeline.recorder.scrub(text)
+        return self._gate.scrub(self._state, text)
 
     def _add(self, kind: str, text: str) -> None:
         if not isinstance(text, str):
@@ -136,4 +165,4 @@ class Run:
             self._store.commit(Change([Entry(kind, self.id, {"text": self.scrub(text)})]))
 
     def _proceed(self, call_id: str, scope: Scope) -> Result:
-        return self._gate.carry_on(Waiting(one_line(call_id[:80]), self._state, scope))
+        return self._gate.carry_on(Waiting(one_line(call_id[:80]), self._state, scope, alone=True))

@@ -4,7 +4,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` spends 10 µs a cal
 import _thread
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
@@ -28,10 +28,21 @@ class Scope:
     def __init__(self, loop: "AbstractEventLoop | None" = None) -> None:
         self.loop = loop
         self.cancelled = False
+        self.stopped_by: str | None = None  # the person whose stop concerns this call
+        self.secrets: Mapping[str, str] = {}  # that the call's run brought, by name
+        self.batch: Scope | None = None
         self._stops: list[Callable[[], object]] = []
         self._lock = threading.Lock()
         self._defers = False
         self._interrupt: tuple[BaseException, float] | None = None
+
+    def part(self) -> "Scope":
+        """For one call of a batch, which is cancelled with the batch, or on its own."""
+        part = Scope(self.loop)
+        with self._lock:
+            part.batch, part.cancelled = self, self.cancelled
+            self._stops.append(part.cancel)
+        return part
 
     def cancel(self) -> None:
         with self._lock:
@@ -90,16 +101,17 @@ class Scope:
     @contextmanager
     def interruptible(self) -> Iterator[None]:
         """For the application's own code, such as a prompt, which cancelling would not stop."""
-        if not self._defers or threading.current_thread() is not threading.main_thread():
+        whole = self.batch or self
+        if not whole._defers or threading.current_thread() is not threading.main_thread():
             yield
             return
         try:
-            self._defers = False
-            if self._interrupt:
-                raise self._interrupt[0]
+            whole._defers = False
+            if whole._interrupt:
+                raise whole._interrupt[0]
             yield
         finally:
-            self._defers = True
+            whole._defers = True
 
     def wait_for(self, awaitable: Awaitable[T], timeout: float | None = None) -> T:
         """Await on the caller's loop, to which its live objects belong, or else on a new one.

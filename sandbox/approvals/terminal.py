@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+from collections.abc import Sequence
 
 from sandbox.approvals.values import Answer, ApprovalRequest
 from sandbox.errors import InvalidArguments
@@ -18,9 +19,16 @@ def ask_in_terminal(request: ApprovalRequest) -> Answer:
         return Answer.later()
     with _one_at_a_time:
         _discard_typed_ahead()
-        _show(f"\nApproval needed\n{describe(request)}")
+        # The reply's later requests are shown with its first, and then each in its own turn.
+        others = request.following if request.batch == request.id else ()
+        for number, each in enumerate((request, *others), 1):
+            place = f" ({number} of {len(others) + 1})" if others else ""
+            _show(f"\nApproval needed{place}\n{describe(each)}")
+        if request.needs:
+            _show("This prompt cannot prove who you are, so the call waits for its approvers.")
+            return Answer.later()
         try:
-            while (answer := _ask(request)) is None:
+            while (answer := _ask(request, others)) is None:
                 pass
         except EOFError:
             _show("")
@@ -39,6 +47,13 @@ def describe(request: ApprovalRequest) -> str:
         lines += ["Change:", *_quoted(request.diff.removesuffix("\n"))]
     if request.void:
         lines.append(f"Out of date: {one_line(request.void)}")
+    if request.returned:
+        lines.append(f"Edit sent back: {one_line(request.returned.error)}")
+    if request.edited_by:
+        lines.append(f"Edited by: {one_line(request.edited_by)}")
+    lines += [f"Needs: {one_line(need)}" for need in request.needs]
+    if request.approvals:
+        lines.append(f"Approved by: {one_line(', '.join(request.approvals))}")
     if request.context:
         lines.append(f"Context: {_json(request.context)}")
     lines += ["Why it asks:", *(f"  {one_line(reason)}" for reason in request.why)]
@@ -60,23 +75,40 @@ def _quoted(text: str) -> list[str]:
     return [f"    | {line}" for line in visible(text).split("\n")]
 
 
-def _ask(request: ApprovalRequest) -> Answer | None:
+def _ask(request: ApprovalRequest, others: Sequence[ApprovalRequest]) -> Answer | None:
     """None asks again."""
-    allow = ", [a]llow for this run" if request.scope else ""
-    choice = _read(f"Run it? [y]es, [N]o, [r]eject with a reason, [e]dit{allow}: ").lower()
+    allow = ", [a]llow for this run" if request.scope or request.scopes else ""
+    question = f"Run it? [y]es, [N]o, [r]eject with a reason, [e]dit{allow}"
+    if others:
+        question = question.replace("it?", "the first?")
+        question += (
+            f"\nOr, for all {len(others) + 1} together: [all] runs them, [none] rejects them"
+        )
+    choice = _read(f"{question}: ").lower()
     if choice in ("y", "yes"):
         return Answer.approve()
     if choice in ("", "n", "no"):
         return Answer.reject()
+    if choice in ("all", "none") and others:
+        also = [each.id for each in others]
+        return Answer.approve(also=also) if choice == "all" else Answer.reject(also=also)
     if choice in ("r", "reject"):
         return Answer.reject(_read("Reason, for the model: ")[:1000])
     if choice in ("e", "edit"):
         return _edit(request)
-    if choice in ("a", "allow") and request.scope:
+    return _allow(request) if choice in ("a", "allow") and allow else None
+
+
+def _allow(request: ApprovalRequest) -> Answer | None:
+    numbered = {str(number): key for number, key in enumerate(request.scopes, 1)}
+    choices = {"y": "", "yes": ""} if request.scope else {}
+    if request.scope:
         _show(f"This allows: {request.scope}")
-        if _read("Allow that? [y/N] ").lower() in ("y", "yes"):
-            return Answer.approve(for_run=True)
-    return None
+    for number, key in numbered.items():
+        _show(f"[{number}] Only this: {request.scopes[key]}")
+    hint = "/".join(["y"] * bool(request.scope) + [*numbered, "N"])
+    only = (choices | numbered).get(_read(f"Allow that? [{hint}] ").lower())
+    return None if only is None else Answer.approve(for_run=True, only=only)
 
 
 def _edit(request: ApprovalRequest) -> Answer | None:
@@ -87,8 +119,9 @@ def _edit(request: ApprovalRequest) -> Answer | None:
 
     _show("Edit the arguments, then press Enter to run the call. An empty line goes back.")
     session: PromptSession[str] = PromptSession(output=create_output(sys.stderr))
-    plain = json.dumps(request.arguments, ensure_ascii=False)
-    text = plain if visible(plain) == plain else json.dumps(request.arguments)
+    arguments = request.returned.arguments if request.returned else request.arguments
+    plain = json.dumps(arguments, ensure_ascii=False)
+    text = plain if visible(plain) == plain else json.dumps(arguments)
     while text := session.prompt("> ", default=text, in_thread=True).strip():
         try:
             return Answer.edit(parse(text))

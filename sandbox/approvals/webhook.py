@@ -21,6 +21,8 @@ PAUSES = (0.0, 1.0, 5.0)  # seconds before each try
 TIMEOUT = 5.0
 MAX_QUEUED = 1_000
 
+_ANNOUNCED = ("id", "run_id", "tool", "context", "expires", "why", "needs", "batch", "revision")
+
 log = logging.getLogger("sandbox.approvals")
 
 
@@ -67,11 +69,13 @@ class Webhook:
         while request := self._queue.get():
             # No arguments: they may be sensitive, and a hook often ends in a chat room.
             fields = request.as_json()
-            data = {name: fields[name] for name in ("id", "run_id", "tool", "context", "expires")}
+            data = {name: fields[name] for name in _ANNOUNCED}
             event = {"type": "approval.requested", "timestamp": fields["created"], "data": data}
+            # A receiver drops a message whose id it has seen.
+            message_id = request.id + (f"_{request.revision}" if request.revision else "")
             for pause in PAUSES:
                 is_last = self._closing.wait(pause)
-                if self._post(request.id, to_json(event)) or is_last:
+                if self._post(message_id, to_json(event)) or is_last:
                     break
 
     def _post(self, message_id: str, body: str) -> bool:

@@ -1,24 +1,32 @@
 """Step 4 of the gate: a call that the policy asks about waits for a person's approval."""
 
 import logging
+import math
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
+from functools import cached_property
 
-from sandbox.approvals import Approvals, Approver, binding
+from sandbox.approvals import Approvals, Approver, EditRefused, binding, people
+from sandbox.approvals.allowances import Allowances, covers
+from sandbox.approvals.binding import StoredRequest
 from sandbox.approvals.callback import put_to
-from sandbox.approvals.preview import preview, seen_file
+from sandbox.approvals.preview import SeenFile, preview, seen_file
 from sandbox.approvals.webhook import webhook_of
 from sandbox.errors import ApprovalError, Refusal, RunError
+from sandbox.gate import scopes, terms
 from sandbox.gate.recorder import HELD_BACK, Recorder
 from sandbox.gate.states import Judged, Received, Waiting
-from sandbox.models import Call, Result, Status, ToolCall
+from sandbox.models import Call, JsonObject, Result, Status, ToolCall, Verdict
+from sandbox.policy.judge import READ_PRIVATE, READ_UNTRUSTED
 from sandbox.registry import Registry
 from sandbox.store import Store, calls, requests
 from sandbox.store.records import APPROVED, ENDED, HELD, RUNNING, Record, canonical, digest, now
 
 GRACE = 15.0  # seconds past its timeout that a call running elsewhere is waited for
+MOST_REVISIONS = 20  # after which a callback's faulty edit ends its call
 
 _STANDING = {
     Status.PENDING: "This call has not run: it waits for a person's approval.",
@@ -26,6 +34,7 @@ _STANDING = {
     RUNNING: "This call is still running. Do not repeat it.",
     HELD: HELD_BACK,
 }
+CHANGED = "The tool has changed since this call was made, so it did not run. Ask again."
 _LAPSED = "Its approver may no longer approve calls, so this call did not run. Ask again."
 _FILE_CHANGED = (
     "The file changed after the approver was shown it, so this call did not run. Read the file"
@@ -37,71 +46,146 @@ _UNSURE = "The user interrupted. This call may or may not have taken effect."
 log = logging.getLogger("sandbox.approvals")
 
 
+class Void(Refusal):
+    """An approval no longer holds, whatever the arguments."""
+
+
 class Consent:
     def __init__(
         self, store: Store, registry: Registry, recorder: Recorder, approver: Approver | None
     ) -> None:
-        self.approvals = Approvals(store, scrub=recorder.scrub)
+        self._approvals = Approvals(store, scrub=recorder.scrub)
+        self._allowances = Allowances(store)
         self._approver = approver
         self._store = store
         self._registry = registry
+        self._policy = registry.judge.policy
         self._recorder = recorder
-        self._webhook = webhook_of(registry.judge.policy, registry.secrets.variables)
+        self._webhook = webhook_of(self._policy, registry.secrets.variables)
+
+    @cached_property
+    def policy_id(self) -> str:
+        """Executors with other policies may share the store."""
+        return digest(ascii(str(self._policy.path)))
+
+    @cached_property
+    def version(self) -> str:
+        tools = [offer.digest for offer in self._registry.offers.values()]
+        return digest(canonical([self._policy.digest, tools]))
 
     def allowance(self, state: Judged) -> Record | None:
         """An allowance covers no call that has a request of its own, which may be rejected."""
-        if state.decision.always_ask or self._same(state):
+        if not scopes.is_allowable(state, self._policy.tools[state.call.tool]):
             return None
-        why = state.decision.why
-        return self.approvals.covering(state.run.id, state.call.tool, state.offer.digest, why)
+        records = self._allowances.of_tool(state.run.id, state.offer.digest)
+        if not records or self._same(state):
+            return None
+        offered, this_call = self._scopes(state), self._store.keyed_hash(_fingerprint(state))
+        # Nothing that the run has read since can have shaped the very call that was approved.
+        ruled = set(self._recorder.scrubbed(state.decision.grounds)) - {
+            READ_UNTRUSTED,
+            READ_PRIVATE,
+        }
+        for record in records:
+            is_repeat = record.body["call"] == this_call and ruled <= set(record.body["why"])
+            if is_repeat or covers(record.body["only"], record.body, offered):
+                return record
+        return None
 
-    def request(self, state: Judged) -> Waiting:
+    def request(self, state: Judged, over_budget: str = "") -> Waiting:
         """Store a request, or join the one for the same call."""
         if same := self._same(state):
             self._recorder.join(state, same.call_id)
-            return Waiting(same.call_id, state.run, state.scope, ask=True)
-        expires = now() + int(self._registry.judge.policy.approval_expiry * 1e6)
-        row, details = binding.pack(state.call, expires, _fingerprint(state), self._shown(state))
-        entry = self._recorder.decision(state, Status.PENDING, details)
-        requests.add(self._store, entry, state.after, state.decision.charges, row)
-        if self._webhook is not None:
-            with suppress(ApprovalError):  # it has been answered and used already
-                self._webhook.get().announce(self.approvals.get(state.id))
-        return Waiting(state.id, state.run, state.scope, ask=True)
+        else:
+            self._add(state, over_budget)
+        call_id = same.call_id if same else state.id
+        return Waiting(call_id, state.run, state.scope, False, state.ask, state.ask_for_rest)
+
+    def request_ahead(self, state: Judged, behind: Sequence[str]) -> bool:
+        """Store the request of a call whose turn has not come, if it is sure to need one."""
+        if state.decision.verdict is not Verdict.ASK or self._same(state) or self.allowance(state):
+            return False
+        if file := self._file(state):  # its diff must wait for an earlier change of that file
+            earlier = (each.file for each in self._approvals.stored(behind))
+            if any(each and each.resolved() == file.resolved() for each in earlier):
+                return False
+        state.offer.check_ready(state.run.id, state.scope)
+        self._add(state, behind=behind)
+        return True
 
     def follow(self, state: Waiting) -> Received | Waiting | Result:
         """The call to take through the steps again if it is approved, or else how it stands."""
-        if state.ask and self._approver is not None:
-            put_to(self._approver, self.approvals, state.id, state.scope)
+        if state.ask_for_rest and not state.held and self._latest(state).status == Status.PENDING:
+            state.ask_for_rest(state.id)
+        if state.ask and not state.held and self._approver is not None:
+            put_to(self._approver, self._approvals, state.id, state.scope)
         last = self._latest(state)
         if last.status in (Status.PENDING, APPROVED):
             try:
                 return self._act_on_request(state, last)
             except calls.Overtaken:
-                return replace(state, ask=False)
+                return replace(state, ask=False, ask_for_rest=None)
         if last.status == RUNNING:
             last = self._wait_for_end(state, last)
         elif last.kind == "answer":
             requests.collect(self._store, last)
         return standing(last)
 
-    def confirm(self, state: Judged, approval: binding.StoredRequest) -> Call:
-        """Refuses a call whose approval no longer holds. Its worker checks the file once more."""
-        call, offer = state.call, state.offer
-        if self.approvals.has_lapsed(approval.record):
-            raise Refusal(_LAPSED)
-        if not (file := seen_file(offer.builtin, call.arguments, offer.grants)):
-            return call
-        if approval.file is None:  # a request of format 1 has only its diff to go by
-            diff = self._recorder.scrubbed(preview(offer.builtin, call.arguments, offer.grants))
-            changed = approval.request.diff not in (None, diff)
-        elif approval.row.edited is not None and file.resolved() != approval.file.resolved():
-            return call  # the approver chose another file
-        else:
-            changed = file.state != approval.file.state
-        if changed:
-            raise Refusal(_FILE_CHANGED)
-        return replace(call, file_state=file.state or None)
+    def holds(self, stored: StoredRequest) -> bool:
+        """Whether the tool is still the one that the request is about."""
+        if (offer := self._registry.offers.get(stored.request.tool)) is None:
+            return False
+        if stored.content.definition == offer.digest:
+            return True
+        if stored.content.terms is None:  # a request of format 1 has only its reach to go by
+            return stored.content.reach == self._recorder.scrubbed(offer.reach())
+        return terms.within(self._recorder.scrubbed(terms.terms_of(offer)), stored.content.terms)
+
+    def confirm(self, state: Judged, stored: StoredRequest) -> Call | Waiting:
+        """The call, if its approvals hold and are enough. Its worker checks the file once more."""
+        valid = [each for each in stored.approvals if not self._allowances.has_lapsed(each)]
+        if not valid:
+            raise Void(_LAPSED)
+        file = self._file(state)
+        if file and self._is_other_file(state, stored, file):
+            if not stored.content.behind:
+                raise Void(_FILE_CHANGED)
+            return self._ask_again(state, stored, [])  # an earlier call of its reply changed it
+        if people.unmet(state.decision.quorums, valid):
+            return self._ask_again(state, stored, people.counting(state.decision.quorums, valid))
+        return replace(state.call, file_state=file.state or None) if file else state.call
+
+    def send_back(self, state: Received, refusal: Refusal) -> Waiting | None:
+        """Return a faulty edit to its approver. None if the refusal is to end the call."""
+        stored = state.approval
+        if stored is None or stored.row.edited is None or isinstance(refusal, Void):
+            return None
+        request, last = stored.request, stored.request.returned
+        is_stuck = (
+            last and last.arguments == request.arguments
+        ) or request.revision > MOST_REVISIONS
+        if is_stuck and state.ask and self._approver is not None:
+            return None
+        denied = isinstance(state, Judged) and state.decision.verdict is Verdict.DENY
+        why = state.decision.why if isinstance(state, Judged) and denied else ()
+        error = edit_refused(stored, request.arguments, refusal, why)
+        text = self._recorder.scrub(str(error))
+        returned = {"error": text, "arguments": request.arguments, "field": error.field}
+        body = {"error": self._recorder.redaction(state).text(text)}
+        return self._reopen(state, stored.reopened(None, returned=returned), "return", body)
+
+    def shown_for_edit(self, state: Judged, stored: StoredRequest) -> JsonObject:
+        shown = self._shown(state)
+        if state.decision.verdict is Verdict.ALLOW:
+            del shown["why"]
+        # On the same file, the edit stays bound to the state that the approver was first shown.
+        if (
+            (file := self._file(state))
+            and stored.file
+            and file.resolved() == stored.file.resolved()
+        ):
+            shown["file"] = stored.file
+        return shown
 
     def drop(self, call_id: str) -> Result:
         """Say how a call stands, and end its request, or the model could still use an approval."""
@@ -119,23 +203,94 @@ class Consent:
         if self._webhook is not None and (webhook := self._webhook.pop()):
             webhook.close()
 
-    def _same(self, state: Judged) -> requests.RequestRow | None:
-        return requests.for_same_call(self._store.read, state.run.id, _fingerprint(state))
-
-    def _shown(self, state: Judged) -> dict[str, object]:
-        recorder, offer, arguments = self._recorder, state.offer, state.call.arguments
-        why = recorder.scrubbed(state.decision.why)
-        # An allowance's reasons go in the log, and must stand there exactly.
-        exact = recorder.redaction(state).value(why) == list(state.decision.why)
-        return {
-            "file": seen_file(offer.builtin, arguments, offer.grants),
-            "why": why,
+    def _add(self, state: Judged, over_budget: str = "", behind: Sequence[str] = ()) -> None:
+        recorder, offer, decision = self._recorder, state.offer, state.decision
+        if over_budget:
+            why = (
+                (*decision.why, over_budget) if decision.verdict is Verdict.ASK else (over_budget,)
+            )
+            state = replace(state, decision=replace(decision, verdict=Verdict.ASK, why=why))
+        allowable = not over_budget and scopes.is_allowable(state, self._policy.tools[offer.name])
+        shown = self._shown(state) | {
             "reach": recorder.scrubbed(offer.reach()),
-            "diff": recorder.scrubbed(preview(offer.builtin, arguments, offer.grants)),
             "definition": offer.digest,
+            "terms": recorder.scrubbed(terms.terms_of(offer)),
+            "policy": self.policy_id,
+            "version": self.version,
             "sensitive": recorder.sensitive(state),
-            "allowable": exact and not state.decision.always_ask,
+            "allowable": allowable,
+            "scopes": self._scopes(state) if allowable else {},
+            "behind": behind,
         }
+        expires = now() + int(self._policy.approval_expiry * 1e6)
+        row, details = binding.pack(state.call, expires, _fingerprint(state), shown)
+        entry = recorder.decision(state, Status.PENDING, details)
+        charges = (uncapped(state) if over_budget else state).decision.charges
+        requests.add(self._store, entry, state.after, charges, row, recorder.not_stopped(state))
+        self._announce(state)
+
+    def _announce(self, state: Received) -> None:
+        if self._webhook is not None:
+            for stored in self._approvals.stored([state.id]):
+                why = map(self._recorder.redaction(state).text, stored.request.why)
+                self._webhook.get().announce(replace(stored.request, why=tuple(why)))
+
+    def _same(self, state: Judged) -> requests.RequestRow | None:
+        row = requests.for_same_call(self._store.read, state.run.id, _fingerprint(state))
+        for stored in self._approvals.stored([row.call_id] if row else []):
+            if stored.row.status != Status.REJECTED and not self.holds(stored):
+                requests.end(self._store, stored.record, CHANGED)
+                return None
+        return row
+
+    def _file(self, state: Judged) -> SeenFile | None:
+        return seen_file(state.offer.builtin, state.call.arguments, state.offer.grants)
+
+    def _diff(self, state: Judged) -> str | None:
+        diff = preview(state.offer.builtin, state.call.arguments, state.offer.grants)
+        return diff and self._recorder.scrub(diff)
+
+    def _shown(self, state: Judged) -> JsonObject:
+        """What depends on the arguments."""
+        return {
+            "file": self._file(state),
+            "diff": self._diff(state),
+            "why": self._recorder.scrubbed(state.decision.why),
+            "quorums": self._recorder.scrubbed(list(map(astuple, state.decision.quorums))),
+        }
+
+    def _scopes(self, state: Judged) -> dict[str, JsonObject]:
+        tool, recorder = self._policy.tools[state.call.tool], self._recorder
+        offered = recorder.scrubbed(scopes.scopes(state, tool, state.offer.grants))
+        # An allowance goes in the log, which must not learn a sensitive value from it.
+        hidden = recorder.redaction(state).text
+        return {key: scope for key, scope in offered.items() if hidden(key) == key}
+
+    def _is_other_file(self, state: Judged, stored: StoredRequest, file: SeenFile) -> bool:
+        if stored.file is None:  # a request of format 1 has only its diff to go by
+            return stored.request.diff not in (None, self._diff(state))
+        is_unseen = stored.row.edited is not None and "file" not in stored.content.edit
+        if is_unseen and file.resolved() != stored.file.resolved():
+            return False  # the approver chose another file, with no diff to see
+        return file.state != stored.file.state
+
+    def _ask_again(self, state: Judged, stored: StoredRequest, kept: list[JsonObject]) -> Waiting:
+        shown, edited = self._shown(state), stored.row.edited
+        changes = {"edit": shown} if edited else shown
+        if state.decision.quorums:
+            changes |= {"scopes": {}}
+        body = self._recorder.decision(state, Status.PENDING, {}).body
+        reopened = stored.reopened(edited, approvals=kept, **changes)
+        # The callback has had its say, unless there is something new to show it.
+        return self._reopen(replace(state, ask=state.ask and not kept), reopened, "decision", body)
+
+    def _reopen(
+        self, state: Received, stored: StoredRequest, kind: str, body: JsonObject
+    ) -> Waiting:
+        stored.save(self._store, kind, body)
+        self._announce(state)
+        ask = state.ask and stored.request.revision <= 2 * MOST_REVISIONS
+        return Waiting(state.id, state.run, state.scope, ask=ask)
 
     def _latest(self, state: Waiting) -> Record:
         last = calls.standing(self._store.read, state.id)
@@ -159,8 +314,16 @@ class Consent:
             requests.end(self._store, last, f"The call did not run. {error}")
             log.error("%s", error)
             raise calls.Overtaken from None
+        if state.alone and not all(map(self._has_ended, approval.content.behind)):
+            return standing(last)
         sent = ToolCall(last.tool, approval.request.arguments)
-        return Received(last.call_id, state.run, sent, state.scope, last.seq, approval=approval)
+        return Received(
+            last.call_id, state.run, sent, state.scope, last.seq, approval=approval, ask=state.ask
+        )
+
+    def _has_ended(self, call_id: str) -> bool:
+        last = calls.standing(self._store.read, call_id)
+        return last is not None and last.status in ENDED
 
     def _wait_for_end(self, state: Waiting, last: Record) -> Record:
         offer = self._registry.offers.get(last.tool)
@@ -170,6 +333,22 @@ class Consent:
             if last.status != RUNNING or state.scope.cancelled:
                 break
         return last
+
+
+def uncapped(state: Judged) -> Judged:
+    """With a person's yes, a budget that asks counts the call but does not refuse it."""
+    charges = (replace(c, maximum=math.inf) if c.asks else c for c in state.decision.charges)
+    return replace(state, decision=replace(state.decision, charges=tuple(charges)))
+
+
+def edit_refused(
+    stored: StoredRequest, arguments: JsonObject, refusal: Refusal, why: Sequence[str]
+) -> EditRefused:
+    """Points at the changed argument that the message names, or else at the first."""
+    before, text = stored.content.arguments, " ".join([str(refusal), *why])
+    changed = [name for name in {**arguments, **before} if arguments.get(name) != before.get(name)]
+    named = [name for name in changed if re.search(rf"\b{re.escape(name)}\b", text)]
+    return EditRefused(f"The edited call cannot run. {text}", next(iter(named + changed), None))
 
 
 def standing(last: Record) -> Result:
@@ -191,4 +370,4 @@ def pauses(timeout: float | None) -> Iterator[None]:
 
 
 def _fingerprint(state: Judged) -> str:
-    return digest(canonical([state.call.tool, state.offer.digest, state.call.arguments]))
+    return digest(canonical([state.call.tool, state.call.arguments]))

@@ -14,11 +14,13 @@ from sandbox.models import Result, Status
 
 # A framework may withhold a call, so one that has not started by now is not waited for.
 GRACE = 2.0
+MOST_TOGETHER = 25  # calls of one reply that are asked about at once
 
 
 class Turn:
     def __init__(self) -> None:
-        self.alone = self.pending = False
+        self.alone = False
+        self.pending: list[str] = []  # this call and those that it waits behind, if it is pending
         self.after: list[Turn] = []
         self.started: Future[None] = Future()
         self.ended: Future[None] = Future()
@@ -40,8 +42,14 @@ class Turn:
     def held(self) -> bool:
         return self.alone and any(other.pending for other in self.after)
 
+    @property
+    def behind(self) -> list[str]:
+        """The ids of the pending calls that it waits behind."""
+        return list(dict.fromkeys(each for other in self.after for each in other.pending))
+
     def end(self, result: Result | None) -> None:
-        self.pending = self.held or (result is not None and result.status is Status.PENDING)
+        if self.held or (result is not None and result.status is Status.PENDING):
+            self.pending = [*self.behind, *([result.id] if result else [])][:MOST_TOGETHER]
         self.ended.set_result(None)
 
 

@@ -4,13 +4,14 @@ import json
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sandbox.errors import InvalidArguments, StoreError
 from sandbox.gate.states import Judged, Parsed, Received
 from sandbox.models import Charge, Json, JsonObject, Outcome, Result, Status
 from sandbox.redaction import REDACTED, Redaction, map_text
 from sandbox.registry import Registry
-from sandbox.store import Check, Entry, Store, allowances, calls, requests
+from sandbox.store import Check, Entry, Store, allowances, calls, requests, stops
 from sandbox.store.records import HELD, RUNNING, Record, canonical, digest, now, to_json
 from sandbox.text import one_line
 from sandbox.tools.arguments import parse
@@ -23,6 +24,10 @@ HELD_BACK = (
 _UNRECORDED = (
     "The tool ran, but its outcome could not be recorded, so it is withheld. Do not repeat the"
     " call. Tell the user."
+)
+_STOPPED = (
+    "An operator stopped this call while it ran, so it may have done part of its work. Do not"
+    " retry. Tell the user."
 )
 _NOTHING = Redaction((), {})
 
@@ -90,12 +95,16 @@ class Recorder:
             body["verdict"] = str(decision.verdict)
             body["why"] = [redaction.text(self.scrub(reason)) for reason in decision.why]
             body["labels"] = decision.labels
+            if decision.vouched:
+                body["vouched"] = [redaction.text(self.scrub(each)) for each in decision.vouched]
             body["rules"] = [
                 {"verdict": str(r.verdict), "condition": self.scrub(r.condition), "line": r.line}
                 for r in decision.rules
             ]
-        if state.approval:
-            body["approver"] = state.approval.record.body["approver"]
+        if state.approval and status != Status.PENDING:
+            body["approvals"] = given = state.approval.approvals
+            body["approver"] = ", ".join(each["approver"] for each in given)
+            body["action"] = "approve" if state.approval.row.edited is None else "edit"
         tool = self.tool_name(state)
         return Entry("decision", state.run.id, body | details, state.id, tool, status)
 
@@ -117,15 +126,27 @@ class Recorder:
 
     def start(self, state: Judged, allowance: Record | None) -> Record:
         """Use up the approval, reserve the budgets and record the decision, all or nothing."""
-        details, checks = {}, []
+        details, checks = {}, [self.not_stopped(state)]
         if allowance is not None:
-            details = {"approver": allowance.body["approver"], "allowance": allowance.body["id"]}
-            checks = [allowances.still_in_force(allowance)]
+            details = {name: allowance.body[name] for name in ("approver", "proof")}
+            details["allowance"] = allowance.body["id"]
+            checks.append(allowances.still_in_force(allowance))
         has_effects = self._registry.judge.has_effects(state.call.tool)
         entry = self.decision(state, RUNNING, details)
         return self._move(state, entry, state.decision.charges, checks, has_effects)
 
+    def not_stopped(self, state: Received) -> Check:
+        known, tool = state.run.not_stopped, state.sent.name
+        return known.get(tool) or known.setdefault(tool, stops.none_but(state.run.id, tool))
+
     def finish(self, state: Judged, started: Record, outcome: Outcome) -> Result:
+        if state.scope.stopped_by and outcome.status is not Status.OK:
+            outcome = replace(outcome, content=_STOPPED)
+        if (scrubber := state.run.scrubber) is not None:
+            names = ("value", "content", "printed", "connections")
+            outcome = replace(
+                outcome, **{n: map_text(getattr(outcome, n), scrubber.text) for n in names}
+            )
         call, body = state.call, self._outcome(state, outcome)
         try:
             calls.finish(self._store, started, outcome.status, body)
@@ -187,6 +208,8 @@ class Recorder:
     def _told(self, state: Received, content: str) -> JsonObject:
         redaction = self.redaction(state)
         told = {"content": redaction.text(content)}
+        if state.scope.stopped_by:
+            told["stopped_by"] = state.scope.stopped_by
         if state.approval and state.approval.row.edited is not None:
             edited = redaction.arguments(state.approval.request.arguments)
             shown = self.scrub(json.dumps(edited, ensure_ascii=False))

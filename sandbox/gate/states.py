@@ -4,7 +4,8 @@ Received -> Parsed -> Judged -> Result
                         '-> Waiting -> Received again, with its approval
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from sandbox.models import Call, Decision, JsonObject, Status, ToolCall
@@ -12,15 +13,20 @@ from sandbox.scope import Scope
 
 if TYPE_CHECKING:
     from sandbox.approvals.binding import StoredRequest
-    from sandbox.policy import Memory
+    from sandbox.policy import Judge, Memory
+    from sandbox.redaction import Scrubber
     from sandbox.registry import Offer
+    from sandbox.store import Check
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RunState:
     id: str
     context: JsonObject
-    memory: "Memory"
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # never stored
+    scrubber: "Scrubber | None" = None  # of those secrets
+    memory: "tuple[Judge, Memory] | None" = None  # what it has read, as that judge counts it
+    not_stopped: "dict[str, Check]" = field(default_factory=dict)  # by tool
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,11 @@ class Received:
     # for a fresh random id, for which no other process can race.
     after: int | None = None
     held: bool = False  # an earlier call of its batch is pending, so this one must not start
-    refused: tuple[Status, str] | None = None  # by the caller, so the gate only records it
+    refused: tuple[Status, str] | None = None  # already, so the gate only records it
     approval: "StoredRequest | None" = None
+    ask: bool = True  # whether to put its request to the executor's approver
+    # Makes the requests of the rest of its batch, once this call has one. It gets this call's id.
+    ask_for_rest: Callable[[str], None] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,4 +66,6 @@ class Waiting:
     run: RunState
     scope: Scope
     held: bool = False
-    ask: bool = False  # whether to put its request to the executor's approver
+    ask: bool = False
+    ask_for_rest: Callable[[str], None] | None = None
+    alone: bool = False  # it comes without its batch, whose earlier calls must still go first

@@ -1,6 +1,6 @@
 """Allowances, which stand in for approvals within a run. The log is their only storage."""
 
-from sandbox.store import Check, Entry
+from sandbox.store import Check
 from sandbox.store.calls import Overtaken
 from sandbox.store.database import Sql
 from sandbox.store.records import Record, select
@@ -16,11 +16,6 @@ def unrevoked(sql: Sql, run_id: str | None) -> dict[str, Record]:
     revoked = {record.body["id"] for record in records if record.kind == "revocation"}
     records.sort(key=lambda record: record.seq)
     return {record.body["id"]: record for record in records if record.body["id"] not in revoked}
-
-
-def revocation(allowance: Record, by: str) -> Entry:
-    body = {"id": allowance.body["id"], "approver": by}
-    return Entry("revocation", allowance.run_id, body, tool=allowance.tool)
 
 
 def still_in_force(allowance: Record) -> Check:

@@ -7,7 +7,7 @@ from sandbox.models import Charge, Json, Status
 from sandbox.store import Change, Check, Entry, Statement, Store, calls, runs
 from sandbox.store.calls import LATEST, Overtaken
 from sandbox.store.database import Sql
-from sandbox.store.records import Record, now, select
+from sandbox.store.records import Record, now
 
 _SAME = "run_id = ? AND fingerprint = ? AND expires > ?"
 
@@ -33,8 +33,17 @@ def for_same_call(sql: Sql, run_id: str, fingerprint: str) -> RequestRow | None:
 
 
 def of_run(sql: Sql, run_id: str) -> list[Record]:
-    """The latest record of each call that has a request."""
-    return select(sql, "seq IN (SELECT seq FROM requests WHERE run_id = ?) ORDER BY seq", run_id)
+    """The latest record of each call that has a request, in the order of asking."""
+    rows = sql("SELECT call_id FROM requests WHERE run_id = ? ORDER BY expires, seq", (run_id,))
+    return [last for (call_id,) in rows if (last := calls.latest(sql, call_id))]
+
+
+def of_other_versions(sql: Sql, policy: str, version: str) -> list[str]:
+    """The unanswered requests that name this policy, but not this version of it."""
+    query = (
+        "SELECT call_id FROM requests WHERE status = ? AND private LIKE ? AND private NOT LIKE ?"
+    )
+    return [call_id for (call_id,) in sql(query, ("pending", f"%{policy}%", f"%{version}%"))]
 
 
 def unanswered(
@@ -50,7 +59,12 @@ def unanswered(
 
 
 def add(
-    store: Store, entry: Entry, after: int | None, charges: Sequence[Charge], row: RequestRow
+    store: Store,
+    entry: Entry,
+    after: int | None,
+    charges: Sequence[Charge],
+    row: RequestRow,
+    *checks: Check,
 ) -> None:
     """Raises Overtaken if the same call has a request, and OverBudget if asking is in vain."""
     same = (row.run_id, row.fingerprint, now())
@@ -64,7 +78,7 @@ def add(
         entry,
         after=after,
         charges=charges,
-        checks=[check],
+        checks=[*checks, check],
         statements=[insert],
         durable=True,
     )
@@ -73,8 +87,9 @@ def add(
 def update(store: Store, row: RequestRow, entry: Entry, *more: Entry) -> Record:
     """Move a request on. `row` has the `seq` that was read, and the content to be stored."""
     statement = Statement(
-        f"UPDATE requests SET seq = {LATEST}, status = ?, edited = ? WHERE call_id = ?",  # nosec B608
-        (row.call_id, str(entry.status), row.edited, row.call_id),
+        f"UPDATE requests SET seq = {LATEST}, status = ?, edited = ?, private = ?"  # nosec B608
+        " WHERE call_id = ?",
+        (row.call_id, str(entry.status), row.edited, row.private, row.call_id),
     )
     checks = [unexpired(row)]
     return calls.move(
