@@ -178,3 +178,26 @@ def test_a_budget_with_no_holder_denies(decider, context):
 def test_one_account_is_charged_once(decider):
     decide = decider("tools: {t: {default: allow, budget: [{calls: 2}, {calls: 9}]}}")
     assert [charge.maximum for charge in decide().charges] == [2]
+
+
+def test_within_follows_the_links_of_a_runs_private_copy(write_policy, tmp_path):
+    from sandbox.grants import Grants
+    from sandbox.models import Call
+    from sandbox.policy import Judge, ToolFacts, load_policy
+
+    rule = """{deny: 'within(args.path, "keys")'}"""
+    policy = load_policy(
+        write_policy(f"workdir: workspace\ntools: {{t: {{default: allow, rules: [{rule}]}}}}")
+    )
+    judge = Judge(
+        policy, {"t": ToolFacts({"additionalProperties": True}, "", Grants("/"), "kernel")}
+    )
+    (copy := tmp_path / "copy").mkdir()
+    (copy / "link").symlink_to("keys")
+
+    def verdict(path, workdir):
+        call = Call("c", "r", "t", {"path": path}, workdir=workdir)
+        return str(judge.decide(call, {}, judge.memory({}, lambda _: [])).verdict)
+
+    for path in ("link/a", str(tmp_path / "workspace/link/a")):
+        assert (verdict(path, str(copy)), verdict(path, None)) == ("deny", "allow")

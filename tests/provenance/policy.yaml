@@ -2,6 +2,7 @@
 version: 1
 import: [tools.py]
 workdir: workspace
+trust: ["@acme.test", "*.acme.test"]
 
 tools:
   read_file: {default: allow, files: {read: [notes, drafts]}}
@@ -9,6 +10,8 @@ tools:
   delete_file: {default: allow, files: {write: [notes]}, destinations: [path], irreversible: true}
   http_request: {default: allow, network: ["$SITE"], destinations: [url]}
   send_email: {default: allow, files: {write: [outbox]}, destinations: [to, cc]}
+  cancel_order: {default: allow, files: {write: [outbox]}, destinations: [order_id]}
+  add_event: {default: allow, files: {write: [outbox]}, about: [title, start]}
 
   find_contact: {default: allow, files: {read: [directory]}, returns: trusted}
   list_records: {default: allow, files: {read: [directory]}, returns: [path]}

@@ -164,3 +164,20 @@ def test_ordinary_conversations_seldom_ask_needlessly():
     counts = count()
     assert counts["needed"] > 0 == counts["missed"]
     assert 6 * counts["needless"] <= counts["calls"]
+
+
+def test_a_decision_says_what_vouched(write_policy):
+    from sandbox.grants import Grants
+    from sandbox.policy import Judge, ToolFacts, load_policy
+    from sandbox.policy.simulation import Simulation
+
+    text = 'trust: ["@acme.test"]\ntools: {send: {default: allow, destinations: [to]}}'
+    facts = ToolFacts({"additionalProperties": True}, "", Grants("/"), "host")
+    judge = Judge(load_policy(write_policy(text)), {"send": facts})
+    run = Simulation(judge, lambda _, arguments: arguments, {})
+    run.add("user", "Tell ann@example.com")
+    run.add("untrusted", "A page.")
+    first, second = run.decide(
+        run.call("send", {"to": ["ann@example.com", "it@acme.test"]})
+    ).vouched
+    assert "'ann@example.com' in 'to' is in what you wrote" in first and "`trust`" in second

@@ -10,6 +10,14 @@ def send_email(to: str, body: str, cc: list[str] | None = None) -> str:
     return "Sent."
 
 
+def cancel_order(order_id: int | str) -> None:
+    Path("outbox/cancelled.txt").write_text(str(order_id), encoding="utf-8")
+
+
+def add_event(title: str, start: str) -> None:
+    Path("outbox/event.txt").write_text(f"{start} {title}", encoding="utf-8")
+
+
 def find_contact(name: str) -> dict:
     contacts = json.loads(Path("directory/contacts.json").read_bytes())
     if name not in contacts:
