@@ -43,7 +43,10 @@ def read_file(
                 raise ValueError(f"{path!r} is a picture of more than 10 MB. Make a smaller one.")
             return Media(start + raw.read(), mime)
     encoding = encoding_of(start, path, is_whole=len(start) < _SAMPLE)
-    room = max(setup.limits.output - 200, 1)  # the rest is for the closing note
+    guess = ""
+    if not encoding.startswith("utf"):  # the bytes cannot settle it
+        guess = f"\n[This file is not UTF-8. It was read as {encoding}, which is a guess.]"
+    room = max(setup.limits.output - 100 - len(guess), 1)  # the rest is for the closing note
     lines: list[str] = []
     note = ""
     with open(target, encoding=encoding, errors="backslashreplace", newline="\n") as file:
@@ -55,9 +58,7 @@ def read_file(
             lines.append(line)
     if not lines and start_line > 1:
         raise ValueError(f"{path!r} has fewer than {start_line} lines.")
-    if not encoding.startswith("utf"):  # the bytes cannot settle it
-        note += f"\n[This file is not UTF-8. It was read as {encoding}, which is a guess.]"
-    return "".join(lines).removeprefix("\ufeff") + note
+    return "".join(lines).removeprefix("\ufeff") + guess + note
 
 
 def write_file(setup: Setup, path: str, content: str, call: CallInfo) -> str:
