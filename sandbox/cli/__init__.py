@@ -18,6 +18,7 @@ from sandbox.cli import (
     policy,
     run,
     serve,
+    stop,
     store,
 )
 from sandbox.cli.common import FAILED, WRONG_USAGE, note, say
@@ -36,6 +37,7 @@ for command in (
     run.run,
     call.call,
     run.resume,
+    stop.stop,
     doctor.doctor,
     serve.serve,
     mcp.mcp,
