@@ -39,11 +39,25 @@ class Replay:
         self._sql = sql
 
     def changes(self, run_id: str | None, *, every_run: bool) -> Iterator[Change]:
-        for opening in [runs.opening(self._sql, run_id)] if run_id else self._openings(every_run):
-            yield from self._changes_in(opening)
+        for opening in self.openings(run_id, every_run):
+            for record, was, memory in self.decisions(opening):
+                arguments = record.details.arguments
+                if arguments is None or REDACTED in json.dumps(arguments):
+                    self.skipped += 1
+                    continue
+                self.compared += 1
+                now, why = self._decide(record, opening.details.context, memory)
+                if now != was:
+                    self.changed += 1
+                    yield Change(
+                        record.run_id, record.call_id, record.tool, arguments, was, now, why
+                    )
 
-    def _openings(self, every_run: bool) -> Iterator[Record]:
+    def openings(self, run_id: str | None, every_run: bool) -> Iterator[Record]:
         """The default store is shared by all of a user's projects."""
+        if run_id:
+            yield runs.opening(self._sql, run_id)
+            return
         folder = self._judge.policy.path.parent.resolve()
         for opening in runs.openings(self._sql):
             if every_run or Path(opening.details.policy_path).parent.resolve() == folder:
@@ -51,7 +65,8 @@ class Replay:
             else:
                 self.other_runs += 1
 
-    def _changes_in(self, opening: Record) -> Iterator[Change]:
+    def decisions(self, opening: Record) -> Iterator[tuple[Record, str, Memory]]:
+        """Each call's first decision, its verdict, and what the run had read by then."""
         context = opening.details.context
         events = map(self._relabelled, runs.events(self._sql, opening.run_id))
         upcoming = next(events, None)
@@ -67,15 +82,7 @@ class Replay:
             if was is None or record.call_id in decided:
                 continue
             decided.add(record.call_id)
-            arguments = record.details.arguments
-            if arguments is None or REDACTED in arguments.values():
-                self.skipped += 1
-                continue
-            self.compared += 1
-            now, why = self._decide(record, context, memory)
-            if now != was:
-                self.changed += 1
-                yield Change(record.run_id, record.call_id, record.tool, arguments, was, now, why)
+            yield record, was, memory
 
     def _decide(
         self, record: Record, context: JsonObject, memory: Memory
