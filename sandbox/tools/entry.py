@@ -63,7 +63,7 @@ class Entry:
         if self.info_parameter:
             from sandbox.models import CallInfo
 
-            keywords[self.info_parameter] = CallInfo(*info)
+            keywords[self.info_parameter] = CallInfo(*info[:4])
         if self.passes != "keywords":
             whole = arguments if self.passes == "dict" else json.dumps(arguments)
             return self.function(*self.leading, whole, **keywords)
