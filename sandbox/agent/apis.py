@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from sandbox.agent.deltas import StreamedMessage
-from sandbox.agent.tidy import sendable, tidy_call, without_nulls
+from sandbox.agent.tidy import sendable, text_of, tidy_call, without_nulls
 from sandbox.agent.values import ReplyStatus, Step, TokenUsage, Unusable
 from sandbox.models import Json, JsonObject
 from sandbox.tools.wire import GIVEN_UP, bare_reason
@@ -71,7 +71,7 @@ class Chat(Exchange):
         self.finished = self.finished or bool(self._reason)
         delta = choice.get("delta") or {}
         self._message.add(delta)
-        return _text_of(delta.get("content")) + (delta.get("refusal") or "")
+        return text_of(delta.get("content")) + (delta.get("refusal") or "")
 
     def collected(self) -> JsonObject:
         choice = {"message": self._message.message(), "finish_reason": self._reason}
@@ -96,7 +96,7 @@ class Chat(Exchange):
                 cut_off = ending == ReplyStatus.CUT_OFF and item is items[-1]
                 calls.append(tidy_call(item, item["function"], "id", used_ids, cut_off=cut_off))
         message = sendable({"content": None if calls else "", **message, "role": "assistant"})
-        return Step([message], calls, _text_of(message["content"]), tokens, ending)
+        return Step([message], calls, text_of(message["content"]), tokens, ending)
 
 
 class Responses(Exchange):
@@ -114,7 +114,7 @@ class Responses(Exchange):
     def add(self, event: JsonObject) -> str:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                return _text_of(event.get("delta"))
+                return text_of(event.get("delta"))
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
@@ -148,7 +148,7 @@ class Responses(Exchange):
             if item.get("type") == "function_call":
                 cut_off = ending == ReplyStatus.CUT_OFF and item is items[-1]
                 calls.append(tidy_call(item, item, "call_id", used_ids, cut_off=cut_off))
-        text = sendable(refusal or _text_of(parts))
+        text = sendable(refusal or text_of(parts))
         return Step(sendable(items), calls, text, tokens, ending)
 
 
@@ -178,12 +178,6 @@ def _function_call(item: JsonObject) -> JsonObject:
         "arguments": custom.get("input"),
     }
     return {**extras, "type": "function", "function": without_nulls(function)}
-
-
-def _text_of(content: Json) -> str:
-    if isinstance(content, str):
-        return content
-    return "".join(part.get("text") or "" for part in content or ())
 
 
 def _tokens(body: JsonObject, *names: str) -> TokenUsage:

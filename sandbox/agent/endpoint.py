@@ -14,7 +14,7 @@ from sandbox.agent.waiting import Waiting
 from sandbox.errors import ModelError
 from sandbox.models import Json, JsonObject
 from sandbox.text import one_line
-from sandbox.tools.wire import responses_schemas
+from sandbox.tools.wire import schemas_for
 
 FIRST_PAUSE = 0.25  # seconds; it doubles with each try
 CHOICES = ("auto", "none", "required")
@@ -24,6 +24,7 @@ _TOKEN_LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
 _OVERFULL = re.compile(
     r"context[ _](length|size|window)|prompt is too long|exceeds the maximum number of tokens", re.I
 )
+_REFUSALS = (400, 404, 413, 415, 422, 500)
 _ADVICE = {
     401: "Check the API key.",
     404: "Check the model's name, the base URL (it often ends in /v1) and which API it serves.",
@@ -104,10 +105,9 @@ class Endpoint:
         for_the_sdk = {name: body.pop(name) for name in _FOR_THE_SDK if name in body}
         body |= body.pop("extra_body", {})  # Gemini has a field of this name, inside the SDK's
         if schemas:
-            named = {"type": "function", "function": {"name": choice}}
-            if self.api.name == "responses":
-                schemas, named = responses_schemas(schemas), {"type": "function", "name": choice}
-            body |= {"tools": schemas, "tool_choice": choice if choice in CHOICES else named}
+            named = {"function": {"name": choice}} if self.api.name == "chat" else {"name": choice}
+            body["tools"] = schemas_for(self.api.name, schemas)
+            body["tool_choice"] = choice if choice in CHOICES else {"type": "function", **named}
         else:
             body["parallel_tool_calls"] = None  # refused in a request without tools
         if choice == "auto":
@@ -146,6 +146,12 @@ class Endpoint:
     @property
     def _address(self) -> str:
         return str(self.client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
+
+
+def is_refusal(error: ModelError) -> bool:
+    """Whether the request's content may be at fault. llama.cpp says so with a 500."""
+    cause = error.__cause__
+    return isinstance(cause, openai.APIStatusError) and cause.status_code in _REFUSALS
 
 
 def _overfull(detail: str) -> str:

@@ -4,19 +4,21 @@ The transcript is a list of entries, each written whole before anything acts on 
 
     user      the user's words
     step      a reply of the model, with its calls as they came
-    answers   one tool message for each call of the step before
+    answers   one tool message for each call of the step before, with their pictures
 """
 
 import secrets
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from sandbox.agent.tidy import sendable
+from sandbox.agent.tidy import sendable, text_of
 from sandbox.agent.values import Step, TokenUsage
 from sandbox.errors import RunError
 from sandbox.models import JsonObject, Result, ToolCall
 from sandbox.run import Run
-from sandbox.tools.wire import tool_message
+from sandbox.tools.wire import tool_messages
+
+_NO_MEDIA = "[The pictures and files were left out, since this model's endpoint refused them.]"
 
 
 class History:
@@ -39,7 +41,16 @@ class History:
 
     @property
     def messages(self) -> list[JsonObject]:
-        return [item for entry in self.entries for item in entry["items"]]
+        """Pictures that the endpoint has refused stay out, or it would refuse every request."""
+        refused = (step["position"] for step in _steps(self.entries) if step.get("text_only"))
+        return self.with_media_after(max(refused, default=0))
+
+    def with_media_after(self, position: int) -> list[JsonObject]:
+        return [
+            _as_text(item) if at < position and entry["kind"] == "answers" else item
+            for at, entry in enumerate(self.entries)
+            for item in entry["items"]
+        ]
 
     @property
     def tokens(self) -> TokenUsage:
@@ -64,7 +75,7 @@ class History:
         items = [{"role": "system", "content": system}] if system else []
         self._add("user", sendable([*items, {"role": "user", "content": text}]), **facts)
 
-    def add_step(self, step: Step, choice: str, *, last: bool) -> None:
+    def add_step(self, step: Step, choice: str, *, last: bool, text_only: bool) -> None:
         self._add(
             "step",
             step.items,
@@ -74,10 +85,11 @@ class History:
             ending=step.ending,
             choice=choice,
             last=last,
+            text_only=text_only,
         )
 
     def add_answers(self, pairs: list[tuple[ToolCall, Result]]) -> None:
-        self._add("answers", sendable([tool_message(*pair) for pair in pairs]))
+        self._add("answers", sendable(tool_messages(*zip(*pairs, strict=True))))
 
     def _add(self, kind: str, items: list[JsonObject], **facts: object) -> None:
         position, key = len(self.entries), secrets.token_hex(8)
@@ -97,6 +109,13 @@ class History:
     def _keep(self, number: int, entry: JsonObject) -> None:
         self._read_up_to = number
         self.entries.append(entry)
+
+
+def _as_text(answer: JsonObject) -> JsonObject:
+    field = "output" if "output" in answer else "content"
+    if isinstance(answer[field], str):
+        return answer
+    return {**answer, field: f"{text_of(answer[field])}\n{_NO_MEDIA}"}
 
 
 def _steps(entries: list[JsonObject]) -> list[JsonObject]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from sandbox.agent.apis import APIS, usual_api
-from sandbox.agent.endpoint import CHOICES, Endpoint
+from sandbox.agent.endpoint import CHOICES, Endpoint, is_refusal
 from sandbox.agent.history import History
 from sandbox.agent.transport import Client
 from sandbox.agent.values import Listener, Reply, ReplyStatus
@@ -143,18 +143,24 @@ class Agent:
             return Reply(run.id, ending, text, results, pending, history.tokens, history.messages)
 
     async def _ask_model(self, history: History, waiting: Waiting) -> None:
-        steps, messages = history.steps_of_turn, history.messages
-        choice, schemas = self._choice(steps), self._executor.schemas()
+        steps, endpoint = history.steps_of_turn, self._endpoints[history.api]
+        choice, schemas, closing = self._choice(steps), self._executor.schemas(), []
         if last := len(steps) >= self._max_steps:
-            choice, schemas = "none", []
-            messages.append({"role": "user", "content": _LAST_STEP})
-        endpoint = self._endpoints[history.api]
-        try:
-            step = await endpoint.ask(messages, schemas, choice, history.call_ids, waiting)
-        except ModelError as error:
-            error.add_note(f"Nothing is lost: Agent.resume({history.run.id!r}) carries on.")
-            raise
-        await waiting.call(lambda: history.add_step(step, choice, last=last))
+            choice, schemas, closing = "none", [], [{"role": "user", "content": _LAST_STEP}]
+        messages, text_only = history.messages, False
+        while True:
+            try:
+                sent = [*messages, *closing]
+                step = await endpoint.ask(sent, schemas, choice, history.call_ids, waiting)
+                break
+            except ModelError as error:
+                plain = history.with_media_after(len(history.entries))
+                if plain == messages or not is_refusal(error):
+                    error.add_note(f"Nothing is lost: Agent.resume({history.run.id!r}) carries on.")
+                    raise
+                self._listener.on_retry("the endpoint refused pictures, which are now left out")
+                messages, text_only = plain, True
+        await waiting.call(lambda: history.add_step(step, choice, last=last, text_only=text_only))
 
     def _choice(self, steps: list[JsonObject]) -> str:
         """Force a call until the model has made it. Forced for ever, it could never answer."""

@@ -22,6 +22,12 @@ def without_nulls(fields: JsonObject) -> JsonObject:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def text_of(content: Json) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part.get("text") or "" for part in content or ())
+
+
 def tidy_call(
     item: JsonObject, body: JsonObject, id_field: str, used_ids: set[str], *, cut_off: bool
 ) -> ToolCall:

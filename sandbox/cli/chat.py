@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from sandbox.agent.history import History
+from sandbox.agent.tidy import text_of
 from sandbox.cli.common import WAITING, note, say
 from sandbox.cli.conversation import INTERRUPTED, Conversation
 from sandbox.cli.model import wrong_usage
@@ -74,7 +75,8 @@ def _show_history(conversation: Conversation) -> None:
     for entry in History(conversation.run).entries if conversation.run else ():
         if entry["kind"] != "step":
             for item in entry["items"]:
-                _say_turn(item.get("role", "tool"), item.get("content", item.get("output")))
+                speaker = "tool" if entry["kind"] == "answers" else item["role"]
+                _say_turn(speaker, text_of(item.get("content", item.get("output"))))
             continue
         if entry["text"]:
             _say_turn("assistant", entry["text"])

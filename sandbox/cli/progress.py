@@ -65,7 +65,10 @@ def _as_json(reply: Reply) -> dict[str, object]:
         "run_id": reply.run_id,
         "status": reply.status,
         "text": reply.text,
-        "results": [asdict(result) for result in reply.results],
+        "results": [
+            {**asdict(result), "media": [media.to_json() for media in result.media]}
+            for result in reply.results
+        ],
         "pending": [result.id for result in reply.pending],
         "tokens": {"input": tokens.input, "output": tokens.output, "total": tokens.total},
     }

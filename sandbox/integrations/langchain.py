@@ -104,7 +104,7 @@ def _is_cut_off(metadata: JsonObject) -> bool:
     finish, stop, status = map(metadata.get, _ENDINGS)
     if metadata.get("model_provider") == "openai" and not metadata.keys() & _ENDINGS:
         return True  # the stream stopped with no ending at all
-    return is_cut_short(finish) or stop == "max_tokens" or status == "incomplete"
+    return is_cut_short(finish or stop) or status == "incomplete"
 
 
 def _heard(runtime: ToolRuntime | None) -> Iterator[tuple[bool, str]]:

@@ -7,12 +7,21 @@ from typing import Any, cast
 from sandbox import extras
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, FrameworkCall
-from sandbox.models import Json
+from sandbox.models import Json, Result
 from sandbox.run import Run
-from sandbox.tools.wire import CUT_OFF
+from sandbox.tools.wire import CUT_OFF, PDF, data_url, readable_media
 
 with extras.needed("openai-agents"):
-    from agents import AgentBase, FunctionTool, RunContextWrapper, Tool, Usage
+    from agents import (
+        AgentBase,
+        FunctionTool,
+        RunContextWrapper,
+        Tool,
+        ToolOutputFileContent,
+        ToolOutputImage,
+        ToolOutputText,
+        Usage,
+    )
     from agents.tool_context import ToolContext
     from agents.tracing import FunctionSpanData, Span, get_current_span
 
@@ -48,7 +57,7 @@ def gated_tools(executor: Executor, run: Run) -> list[Tool]:
     def is_foreign(tool: Tool) -> bool:
         return getattr(tool, "on_invoke_tool", None) is not invoke
 
-    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+    async def invoke(context: ToolContext[Any], arguments: str) -> object:
         if not arguments.strip() and context.tool_name in takes_arguments:
             arguments = CUT_OFF  # the SDK does not say whether the reply ended here
         from_user = _tool_calls_under_way() <= 1
@@ -56,7 +65,7 @@ def gated_tools(executor: Executor, run: Run) -> list[Tool]:
         heard += [text for item in context.turn_input for text in _texts(item, from_user)]
         reply = _Reply(id(context.usage), context.usage.requests, context.usage)
         sent = FrameworkCall(context.tool_name, arguments, context.tool_call_id, reply)
-        return (await bridge.acall(sent, heard)).content
+        return _output(await bridge.acall(sent, heard))
 
     return [
         FunctionTool(
@@ -69,6 +78,16 @@ def gated_tools(executor: Executor, run: Run) -> list[Tool]:
         )
         for tool in bridge.tools
     ]
+
+
+def _output(result: Result) -> object:
+    parts = [
+        ToolOutputFileContent(file_data=data_url(media), filename="result.pdf")
+        if media.mime == PDF
+        else ToolOutputImage(image_url=data_url(media))
+        for media in readable_media(result)
+    ]
+    return [ToolOutputText(text=result.content), *parts] if parts else result.content
 
 
 def _tool_calls_under_way() -> int:

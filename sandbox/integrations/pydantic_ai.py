@@ -7,13 +7,14 @@ from sandbox import extras
 from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, FrameworkCall
 from sandbox.run import Run
-from sandbox.tools.wire import CUT_OFF, is_cut_short
+from sandbox.tools.wire import CUT_OFF, is_cut_short, readable_media
 
 with extras.needed("pydantic-ai"):
     from pydantic_ai import AbstractToolset, RunContext, ToolDefinition, ToolsetTool
     from pydantic_ai._run_context import get_current_run_context
     from pydantic_ai.messages import (
         BaseToolReturnPart,
+        BinaryContent,
         ModelResponse,
         RetryPromptPart,
         TextContent,
@@ -70,14 +71,16 @@ class _GatedToolset(AbstractToolset[Any]):
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
-    ) -> str:
+    ) -> object:
         arguments = tool_args.get(_AS_SENT, tool_args)
         for reply in [m for m in ctx.messages if isinstance(m, ModelResponse)][-1:]:
             last_ids = [call.tool_call_id for call in reply.tool_calls[-1:]]
             if _is_cut_off(reply) and ctx.tool_call_id in last_ids:
                 arguments = CUT_OFF
         sent = FrameworkCall(name, arguments, ctx.tool_call_id, reply=(ctx.run_id, ctx.run_step))
-        return (await self._bridge.acall(sent, _heard(ctx, self._is_nested))).content
+        result = await self._bridge.acall(sent, _heard(ctx, self._is_nested))
+        files = [BinaryContent(each.data, media_type=each.mime) for each in readable_media(result)]
+        return [result.content, *files] if files else result.content
 
 
 def _is_cut_off(reply: ModelResponse) -> bool:

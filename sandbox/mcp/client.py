@@ -14,7 +14,7 @@ from sandbox.grants import Limits
 from sandbox.isolation.backend import Ending
 from sandbox.isolation.job import CANCELLED, START_SECONDS
 from sandbox.isolation.per_run import PerRun
-from sandbox.mcp.link import Link, ServerFailure
+from sandbox.mcp.link import Link, LoginNeeded, ServerFailure
 from sandbox.mcp.pins import spelled
 from sandbox.mcp.results import Answered
 from sandbox.models import Call, Json, JsonObject, Usage
@@ -32,7 +32,11 @@ CHANGED = (
 )
 _BUSY = "This call did not run: the server is busy with other calls. Try it again later."
 _NOT_STARTED = "This call did not run: its server could not be started or reached. Tell the user."
-_FORGOT = "\n[The server was started anew, so it has forgotten this run's earlier calls.]"
+_SIGNED_OUT = (
+    "This call did not run: a person must sign in to its server with `sandbox servers login`. "
+    "Tell the user."
+)
+_FORGOT = "The server was started anew, so it has forgotten this run's earlier calls."
 _NO_ANSWER = "The server gave no usable answer. It may have done part of its work."
 _CHANGE_NOTICE = "The server %s has changed its tool %s. `sandbox servers accept` shows how."
 _FLOODED = "The server's answer was too large to read. Ask for less, or for one part."
@@ -45,12 +49,12 @@ class Server:
     """Runs all of its tools. Unless it is shared, each run has a session or process of its own."""
 
     name: str
-    link: Callable[[], Link]
+    link: Callable[[str], Link]  # for a run's id, which is empty if the link serves no one run
     limits: Limits
     scrub: Callable[[str], str]
     is_local: bool
     is_shared: bool
-    uses: dict[str, str]  # the server's name for each of the policy's tools
+    uses: dict[str, str] = field(default_factory=dict)  # its own name for each offered tool
     pinned: dict[str, JsonObject] = field(default_factory=dict)  # what the model is shown
     changed: frozenset[str] = frozenset()  # the tools that differed at the latest comparison
 
@@ -122,7 +126,8 @@ class _Session:
                 if scope.cancelled:
                     return Ending(problem=CANCELLED)
                 log.error("The server %s did not start: %s", self._server.name, failure)
-                return Ending(problem=_NOT_STARTED)
+                is_signed_out = isinstance(failure, LoginNeeded)
+                return Ending(problem=_SIGNED_OUT if is_signed_out else _NOT_STARTED)
             if tool in self._changed:
                 return Ending(problem=CHANGED, connections=connection.link.take_connections())
             if not self._server.is_local:
@@ -130,7 +135,7 @@ class _Session:
             ending = self._exchange(connection, tool, arguments, scope)
             if self._server.is_local and self._run_id and not self._was_called:
                 self._was_called = True
-                ending.note = _FORGOT * (self._run_id in self._server.called_by)
+                ending.notes = (_FORGOT,) * (self._run_id in self._server.called_by)
                 self._server.called_by.append(self._run_id)
             return ending
 
@@ -160,8 +165,9 @@ class _Session:
         server, shakes_hands = self._server, self._server.shakes_hands
         deadline = time.monotonic() + server.start_seconds
         try:
-            connection = ServerConnection(server.link(), server.scrub, shakes_hands=shakes_hands)
-        except (IsolationError, OSError) as error:
+            link = server.link(self._run_id)
+            connection = ServerConnection(link, server.scrub, shakes_hands=shakes_hands)
+        except (IsolationError, OSError, Refusal) as error:
             raise ServerFailure(str(error)) from None
         self._connection = connection
         if self._is_closed:  # meanwhile, in another thread
@@ -196,6 +202,8 @@ class _Session:
             ending.result = connection.call_tool(tool, arguments, server.limits.timeout, scope)
         except TimeoutError:
             ending.limit = "timeout"
+        except LoginNeeded:
+            ending.problem = _SIGNED_OUT
         except ServerFailure as failure:
             if scope.cancelled:
                 ending.problem = CANCELLED

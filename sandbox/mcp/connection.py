@@ -10,19 +10,19 @@ from typing import Self, TypeVar
 
 import anyio
 from mcp import Client, MCPError, types
+from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from sandbox.mcp.link import Link, Quota, ServerFailure
+from sandbox.mcp.link import AS_JSON, Link, LoginNeeded, ServerFailure
+from sandbox.mcp.listing import Listing
 from sandbox.models import JsonObject
 from sandbox.redaction import map_text
 from sandbox.scope import Scope
 from sandbox.text import one_line, visible
 
 RECHECK_SECONDS = 60  # not every server says when its tools change
-_MOST_PAGES = 100
 _CLOSING_SECONDS = 6
 _TOO_SLOW = "it did not answer in time. If it is slow to start, raise its `timeout`"
-_JSON: JsonObject = {"mode": "json", "by_alias": True, "exclude_none": True}
 _THREAD = "sandbox-server"
 
 T = TypeVar("T")
@@ -43,7 +43,9 @@ class ServerConnection:
     """It offers the server nothing: no roots, no sampling and no questions to the user."""
 
     def __init__(self, link: Link, scrub: Callable[[str], str], *, shakes_hands: bool) -> None:
-        self.link, self._scrub = link, scrub
+        self.link = link
+        self._scrub = lambda text: scrub(link.scrub(text))
+        self._listing = Listing(self._scrub)
         self.definitions: dict[str, JsonObject] = {}
         self._mode = "legacy" if shakes_hands else "auto"
         self._recheck_at = 0.0
@@ -74,11 +76,14 @@ class ServerConnection:
         if time.monotonic() >= self._recheck_at:
             self._recheck_at = time.monotonic() + RECHECK_SECONDS
             try:
-                self.definitions = self._ask(self._list_tools, timeout, scope)
+                self.definitions = self._ask(self._listing.read, timeout, scope)
             except BaseException as error:
                 reason = self.explain(error)
                 self.close()
-                if isinstance(error, ServerFailure | TimeoutError):
+                if (
+                    isinstance(error, ServerFailure | TimeoutError)
+                    and type(error) is not LoginNeeded
+                ):
                     raise ServerFailure(reason) from None
                 raise
         return self
@@ -97,7 +102,8 @@ class ServerConnection:
     def call_tool(
         self, name: str, arguments: JsonObject, timeout: float, scope: Scope
     ) -> JsonObject:
-        return self._ask(lambda client: _call_tool(client, name, arguments), timeout, scope)
+        result = self._ask(lambda client: _call_tool(client, name, arguments), timeout, scope)
+        return dict(map_text(result, self.link.scrub))
 
     def close(self) -> None:
         with self._lock:
@@ -131,6 +137,8 @@ class ServerConnection:
         except Exception as error:
             if isinstance(error, SessionNotFoundError):
                 self._failure = error
+            if isinstance(_leaf(self._failure or error), AuthorizationRequiredError):
+                raise LoginNeeded from None
             raise ServerFailure(_cause(error)) from None
         finally:
             future.cancel()
@@ -150,6 +158,7 @@ class ServerConnection:
             async with Client(
                 self.link.transport(self._note_change),
                 message_handler=self._on_message,
+                middleware=[self._listing.set_odd_ones_aside],
                 client_info=types.Implementation(name="toolcall-sandbox", version="1"),
                 # The SDK would check a hostile schema, with patterns that have no time limit.
                 validate_tool_results=False,
@@ -187,21 +196,6 @@ class ServerConnection:
     def _note_change(self) -> None:
         self._recheck_at = 0.0
 
-    async def _list_tools(self, client: Client) -> dict[str, JsonObject]:
-        tools: dict[str, JsonObject] = {}
-        cursor, quota = None, Quota(0)
-        for _ in range(_MOST_PAGES):
-            page = await client.list_tools(cursor=cursor)
-            if not quota.admits(page.model_dump_json(exclude_none=True).encode()):
-                break
-            for tool in page.tools:
-                found = map_text(tool.model_dump(exclude={"meta", "icons"}, **_JSON), self._scrub)
-                if tools.setdefault(found["name"], found) is not found:
-                    raise ServerFailure("it lists two tools under one name")
-            if not (cursor := page.next_cursor):
-                return tools
-        raise ServerFailure("its list of tools is too long")
-
 
 async def _call_tool(client: Client, name: str, arguments: JsonObject) -> JsonObject:
     try:
@@ -211,7 +205,7 @@ async def _call_tool(client: Client, name: str, arguments: JsonObject) -> JsonOb
         raise
     except MCPError as error:
         return {"content": [{"type": "text", "text": error.message}], "isError": True}
-    return result.model_dump(**_JSON)
+    return result.model_dump(**AS_JSON)
 
 
 def _leaf(error: BaseException | None) -> BaseException | None:

@@ -13,11 +13,18 @@ MOST_BYTES = 16_000_000  # for one request, beside twice the output limit
 MOST_VALUES = 500_000  # a parsed value takes some fifty times the room of "[],"
 MOST_LINES = 20_000
 
+AS_JSON: JsonObject = {"mode": "json", "by_alias": True, "exclude_none": True}
+
 Streams = tuple[Any, Any]  # the SDK's messages, coming and going; it exports no name for these
 
 
 class ServerFailure(SandboxError):
     """A server gave no answer. The message may hold its words."""
+
+
+class LoginNeeded(ServerFailure):
+    def __str__(self) -> str:
+        return "its login has ended, or allows too little. Run `sandbox servers login`."
 
 
 class Link(Protocol):
@@ -31,6 +38,10 @@ class Link(Protocol):
     def take_connections(self) -> tuple[JsonObject, ...]: ...
 
     def last_errors(self) -> str: ...
+
+    def scrub(self, text: str) -> str:
+        """Without the secrets that only this link knows."""
+        return text
 
     def close(self) -> None: ...
 

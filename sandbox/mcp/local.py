@@ -12,13 +12,14 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCNotification, JSONRPCRequest, jsonrpc_message_adapter
 
 from sandbox.isolation.backend import Program
-from sandbox.mcp.link import Quota, Streams
+from sandbox.mcp.link import Link, Quota, Streams
+from sandbox.models import JsonObject
 
 _CLOSING_SECONDS = 1
 _LISTENING = "notifications/subscriptions/acknowledged"
 
 
-class LocalLink:
+class LocalLink(Link):
     """Threads do the reading and writing, since not every system's loop can wait on a pipe."""
 
     def __init__(self, program: Program, output: int) -> None:
@@ -28,8 +29,6 @@ class LocalLink:
         self._has_flooded = self._has_ended = False
         self._outgoing: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self.take_connections = program.take_connections
-        self.last_errors = program.last_errors
 
     @asynccontextmanager
     async def transport(self, on_list_changed: Callable[[], object]) -> AsyncIterator[Streams]:
@@ -67,6 +66,12 @@ class LocalLink:
 
     def take_limit(self) -> str | None:
         return "output" if self._has_flooded else self._program.limit
+
+    def take_connections(self) -> tuple[JsonObject, ...]:
+        return self._program.take_connections()
+
+    def last_errors(self) -> str:
+        return self._program.last_errors()
 
     def close(self) -> None:
         self._program.kill()

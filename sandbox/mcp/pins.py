@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from sandbox.errors import StoreError
 from sandbox.models import JsonObject
 from sandbox.store import state_folder
 from sandbox.store.keys import staged
+
+_NAMES = ""  # the pin that lists the names. No tool of a policy has an empty name.
 
 
 def default_folder() -> Path:
@@ -49,6 +52,19 @@ class Pins:
                 (os.replace if replaces else os.link)(name, path)
         except OSError as error:
             raise StoreError(f"The definition of {tool} cannot be pinned: {error}") from None
+
+    def names(self) -> list[str] | None:
+        """The tools that a pattern can offer: those first seen, and those accepted since."""
+        pin = self.get(_NAMES)
+        return None if pin is None else list(pin)
+
+    def put_names(self, names: Iterable[str], *, replaces: bool = False) -> None:
+        self.put(_NAMES, dict.fromkeys(names), replaces=replaces)
+
+    @property
+    def login_folder(self) -> Path:
+        """For the server's OAuth tokens, which no tool may reach either."""
+        return self._folder / "logins" / self._path(_NAMES).stem
 
     def _path(self, tool: str) -> Path:
         name = hashlib.sha256(json.dumps([*self._owner, tool]).encode()).hexdigest()[:32]

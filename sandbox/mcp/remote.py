@@ -7,17 +7,23 @@ import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
 from sandbox.grants import Grants
-from sandbox.mcp.link import Quota, Streams
+from sandbox.mcp.link import Link, Quota, Streams
 from sandbox.models import JsonObject
+from sandbox.redaction import Scrubber
 
 _CONNECT_SECONDS = 10
+_HOW_TO_SIGN_IN = ". If it uses OAuth, run `sandbox servers login`."
 
 
-class RemoteLink:
+class RemoteLink(Link):
     """The SDK follows no redirect to another origin, so the headers go to this one alone."""
 
-    def __init__(self, url: str, headers: Mapping[str, str], grants: Grants) -> None:
-        self._url = url
+    def __init__(
+        self, url: str, headers: Mapping[str, str], grants: Grants, auth: httpx2.Auth | None
+    ) -> None:
+        self._url, self._auth = url, auth
+        self._tokens: dict[str, str] = {}  # each that was sent, with what stands in for it
+        self._scrubber = Scrubber(self._tokens)
         # A compressed answer could grow far past its quota in one step.
         self._headers = {**headers, "accept-encoding": "identity"}
         self._grants = grants
@@ -27,9 +33,14 @@ class RemoteLink:
     @asynccontextmanager
     async def transport(self, on_list_changed: Callable[[], object]) -> AsyncIterator[Streams]:
         timeout = httpx2.Timeout(_CONNECT_SECONDS, read=None, pool=None)
-        hooks = {"response": [self._meter]}
+        hooks: dict[str, list[Callable[..., object]]] = {
+            "request": [self._note_token],
+            "response": [self._meter],
+        }
         async with (
-            httpx2.AsyncClient(headers=self._headers, timeout=timeout, event_hooks=hooks) as http,
+            httpx2.AsyncClient(
+                headers=self._headers, auth=self._auth, timeout=timeout, event_hooks=hooks
+            ) as http,
             streamable_http_client(
                 self._url,
                 http_client=http,
@@ -54,12 +65,22 @@ class RemoteLink:
     def last_errors(self) -> str:
         return self._refusal
 
+    def scrub(self, text: str) -> str:
+        return self._scrubber.text(text)
+
     def close(self) -> None:
         pass
+
+    async def _note_token(self, request: httpx2.Request) -> None:
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if self._auth and token and token not in self._tokens:
+            self._tokens[token] = "[secret OAuth token]"
+            self._scrubber = Scrubber(self._tokens)
 
     async def _meter(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self._refusal = f"HTTP status {response.status_code}" if response.is_error else ""
+            self._refusal += _HOW_TO_SIGN_IN * (response.status_code == 401)
         if response.headers.get("content-encoding", "identity") != "identity":
             raise httpx2.ReadError("The answer is compressed, which was not asked for.")
         if isinstance(response.stream, httpx2.AsyncByteStream):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from sandbox import extras
@@ -12,6 +13,7 @@ from sandbox.isolation.backend import BACKENDS
 from sandbox.isolation.job import PACKAGE
 from sandbox.mcp.installation import Installation
 from sandbox.mcp.link import Link
+from sandbox.mcp.oauth import Login
 from sandbox.models import Isolation
 from sandbox.policy import Policy, ServerPolicy
 from sandbox.policy.addresses import host
@@ -28,12 +30,15 @@ def missing_sdk() -> str | None:
 
 
 def local_link(
-    found: Installation, grants: Grants, isolation: Isolation, libraries: Sequence[str]
-) -> Callable[[], Link]:
-    def start() -> Link:
+    found: Installation,
+    grants_in: Callable[[str], Grants],
+    isolation: Isolation,
+    libraries: Sequence[str],
+) -> Callable[[str], Link]:
+    def start(run_id: str) -> Link:
         from sandbox.mcp.local import LocalLink
 
-        backend = BACKENDS[isolation]()
+        backend, grants = BACKENDS[isolation](), grants_in(run_id)
         # git stops if it may not read the system's settings, so it gets those of run_command.
         git = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG} if backend.confines else {}
         own = replace(grants, env={**found.env, **git, **grants.env})
@@ -43,15 +48,25 @@ def local_link(
     return start
 
 
-def remote_link(entry: ServerPolicy, grants: Grants) -> Callable[[], Link]:
+def login(entry: ServerPolicy, grants: Grants, folder: Path) -> Login | None:
+    """None for a server that OAuth cannot apply to."""
+    if not entry.url or "authorization" in map(str.lower, entry.headers):
+        return None
+    settings = dict(entry.oauth)
+    if name := settings.get("client_secret"):
+        settings["client_secret"] = grants.secrets[name]
+    return Login(entry.url, folder, settings)
+
+
+def remote_link(entry: ServerPolicy, grants: Grants, login: Login | None) -> Callable[[str], Link]:
     headers = dict(entry.headers)
     for name, secret in grants.secrets.items():
         headers = {key: value.replace(f"${{{name}}}", secret) for key, value in headers.items()}
 
-    def start() -> Link:
+    def start(run_id: str) -> Link:
         from sandbox.mcp.remote import RemoteLink
 
-        return RemoteLink(str(entry.url), headers, grants)
+        return RemoteLink(str(entry.url), headers, grants, login.stored() if login else None)
 
     return start
 

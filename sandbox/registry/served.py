@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
 from sandbox.errors import PolicyError
-from sandbox.grants import inside
+from sandbox.grants import Grants, inside
 from sandbox.isolation.backend import Ending
 from sandbox.isolation.forbidden import route
 from sandbox.mcp import setup
@@ -17,8 +18,9 @@ from sandbox.mcp.installation import advice, locate
 from sandbox.mcp.link import Link, ServerFailure
 from sandbox.mcp.pins import Pins, spelled
 from sandbox.mcp.results import read_result
-from sandbox.models import Isolation, JsonObject, Outcome
+from sandbox.models import Isolation, Json, JsonObject, Outcome
 from sandbox.policy import ToolPolicy
+from sandbox.policy.loading import TOOL_NAME
 from sandbox.registry import sources
 from sandbox.registry.offer import Capacity, Offer
 from sandbox.registry.resolver import GrantResolver
@@ -29,7 +31,7 @@ from sandbox.tools.validation import Validator
 
 LONGEST_DEFINITION = 200_000  # characters
 
-_UNKNOWN = {"inputSchema": {"type": "object", "additionalProperties": True}}
+_UNKNOWN = {"name": "", "inputSchema": {"type": "object", "additionalProperties": True}}
 
 log = logging.getLogger("sandbox.servers")
 
@@ -37,6 +39,7 @@ log = logging.getLogger("sandbox.servers")
 @dataclass(kw_only=True)
 class ServerOffer(Offer):
     runner: Server
+    entry: ToolPolicy
 
     @property
     def is_held(self) -> bool:
@@ -55,7 +58,7 @@ class ServerOffer(Offer):
         return [f"NOT CONFINED: {server} at {place} can do all that its owner lets it", *sent]
 
     def _interpret(self, ending: Ending) -> Outcome:
-        return read_result(ending, super()._interpret, self.secrets.scrub)
+        return read_result(ending, super()._interpret)
 
 
 class Served:
@@ -66,20 +69,27 @@ class Served:
         self._policy = policy = resolver.policy
         self._entry = entry = policy.servers[name]
         self._where = (*entry.where, "url" if entry.url else "command")
-        self.tools = [tool for tool in policy.tools.values() if tool.server == name]
+        self._named = [tool for tool in policy.tools.values() if tool.server == name]
         self.pins = Pins(resolver.pins_folder, policy.path, name)
         self.isolation: Isolation = "host" if entry.url else resolver.isolation
         self._grants = resolver.grants(entry, setup.PROCESSES)
         self._obstacle = setup.missing_sdk()  # why it cannot start
         self._advice = ""
+        copies = resolver.copies
+        self._copies = copies if copies and copies.concern(self._grants) else None
+        if self._copies and entry.shared:
+            problem = (
+                "One process for all runs cannot work in each run's private copy. Remove this."
+            )
+            raise policy.error((*entry.where, "shared"), problem)
+        self.login = setup.login(entry, self._grants, self.pins.login_folder)
         if entry.url:
             self._grants = setup.remote_grants(policy, entry, self._grants)
-            link = setup.remote_link(entry, self._grants)
+            link = setup.remote_link(entry, self._grants, self.login)
         else:
             link = self._local_link()
         scrub, limits = resolver.secrets.scrub, self._grants.limits
-        uses = {tool.name: tool.use for tool in self.tools}
-        self._server = Server(name, link, limits, scrub, not entry.url, entry.shared, uses)
+        self._server = Server(name, link, limits, scrub, not entry.url, entry.shared)
 
     @cached_property
     def present(self) -> dict[str, JsonObject]:
@@ -92,22 +102,38 @@ class Served:
         except ServerFailure as failure:
             raise self._did_not_start(str(failure)) from None
 
-    def offers(self, capacity: Capacity, *, dry: bool) -> dict[str, Offer]:
+    def offers(self, capacity: Capacity, *, dry: bool) -> dict[str, ServerOffer]:
         """The server is started only if a tool has no pin yet. A dry look pins nothing."""
         if self._obstacle and not dry:
             raise self._did_not_start(self._obstacle)
+        names = self._known_names(dry=dry) if self._entry.patterns else []
+        tools = [*self._named, *filter(None, map(self.matched, names))]
         expected = self._server.pinned
-        expected |= {tool.use: pin for tool in self.tools if (pin := self.pins.get(tool.use))}
-        new = [tool for tool in self.tools if tool.use not in expected]
+        expected |= {tool.use: pin for tool in tools if (pin := self.pins.get(tool.use))}
+        new = [tool for tool in tools if tool.use not in expected]
         for tool in new if not dry or (new and self._can_look()) else ():
             expected[tool.use] = self.usable(tool)
             if not dry:
                 self.pins.put(tool.use, expected[tool.use])
                 expected[tool.use] = self.pins.get(tool.use) or _UNKNOWN
-        return {
-            tool.name: self._offer(tool, expected.get(tool.use, _UNKNOWN), capacity)
-            for tool in self.tools
-        }
+        self._server.uses = {tool.name: tool.use for tool in tools}
+        return {t.name: self._offer(t, expected.get(t.use, _UNKNOWN), capacity) for t in tools}
+
+    def named(self) -> dict[str, ToolPolicy]:
+        """The entries that name one tool each, by the server's name for it."""
+        return {tool.use: tool for tool in self._named}
+
+    def matched(self, name: str) -> ToolPolicy | None:
+        """The entry that the narrowest pattern makes for a tool which the policy does not name."""
+        found = self._patterns_for(name)
+        if not found or name in self.named():
+            return None
+        for entry in found:
+            if all(fnmatchcase(entry.name, other.name) for other in found):
+                return replace(entry, name=name, use=name)
+        patterns = " and ".join(repr(entry.name) for entry in found if entry.name != "*")
+        problem = f"{patterns} match {name}, and neither is narrower. List {name} by its name."
+        raise self._policy.error(found[-1].where, problem)
 
     def usable(self, tool: ToolPolicy) -> JsonObject:
         """Its present definition, if that is fit to be pinned."""
@@ -116,11 +142,53 @@ class Served:
             hint = did_you_mean(tool.use, self.present) or f" It has {names}."
             problem = f"The server {tool.server} has no tool {tool.use!r}.{hint}"
             raise self._policy.error(tool.where, problem)
-        if len(spelled(definition)) > LONGEST_DEFINITION:
-            problem = f"The definition of {tool.use} is over {size(LONGEST_DEFINITION)}."
-            raise self._policy.error(tool.where, f"{problem} Leave this tool out.")
         self._validator(tool, definition)
         return definition
+
+    def flaw(self, name: str) -> str | None:
+        """Why no pattern can offer this tool as it is now, if none can."""
+        if not TOOL_NAME.fullmatch(name):
+            return "its name is not plain. List it under another, with `use`"
+        try:
+            _validator_of(self.present[name], None)
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def acceptance(self, name: str) -> Callable[[], None]:
+        """What pins a tool as it is now. Raises PolicyError if it could not be offered then."""
+        tool = self.named().get(name)
+        if not tool and name in self.present:
+            tool = self.matched(name)
+        definition = self.usable(tool) if tool else None  # None: it has left its pattern
+
+        def pin() -> None:
+            if definition:
+                self.pins.put(name, definition, replaces=True)
+            if (known := self.pins.names()) is not None and name not in self.named():
+                names = [*known, name] if definition else [n for n in known if n != name]
+                self.pins.put_names(names, replaces=True)
+
+        return pin
+
+    def _known_names(self, *, dry: bool) -> list[str]:
+        """The tools that patterns choose from. One that a server adds later must be accepted."""
+        if (known := self.pins.names()) is not None or (dry and not self._can_look()):
+            return known or []
+        known = []
+        for name, definition in self.present.items():
+            if not (flaw := self.flaw(name)):
+                known.append(name)
+                if not dry:
+                    self.pins.put(name, definition)
+            elif name not in self.named() and self._patterns_for(name):
+                log.warning("The tool %s is left out: %s.", one_line(name[:200]), one_line(flaw))
+        if not dry:
+            self.pins.put_names(known)
+        return known
+
+    def _patterns_for(self, name: str) -> list[ToolPolicy]:
+        return [entry for entry in self._entry.patterns if fnmatchcase(name, entry.name)]
 
     def _can_look(self) -> bool:
         try:
@@ -129,30 +197,32 @@ class Served:
             log.warning("%s\nSo the arguments of its tools are not checked here.", error)
             return False
 
-    def _offer(self, tool: ToolPolicy, definition: JsonObject, capacity: Capacity) -> Offer:
-        entry = self._entry
+    def _offer(self, tool: ToolPolicy, definition: JsonObject, capacity: Capacity) -> ServerOffer:
+        entry, validator = self._entry, self._validator(tool, definition)
         return ServerOffer(
+            entry=tool,
             name=tool.name,
-            description=tool.description or definition.get("description", ""),
-            schema=definition["inputSchema"],
+            description=tool.description or str(definition.get("description") or ""),
+            schema=_schema_of(definition, tool.schema),
             grants=self._grants,
             isolation=self.isolation,
             builtin=None,
             identity=repr([entry.command, entry.url, entry.headers, spelled(definition)]),
-            validator=self._validator(tool, definition),
+            validator=validator,
             runner=self._server,
             secrets=self._resolver.secrets,
             capacity=capacity,
+            in_copy=self._grants_in if self._copies else None,
         )
 
     def _validator(self, tool: ToolPolicy, definition: JsonObject) -> Validator:
         try:
-            return validator_for(definition["inputSchema"])
+            return _validator_of(definition, tool.schema)
         except ValueError as error:
-            problem = f"{tool.use} cannot be offered: {one_line(str(error))[:500]}."
-            raise self._policy.error(tool.where, f"{problem} Leave this tool out.") from None
+            problem = f"{tool.use} cannot be offered: {one_line(str(error))[:700]}."
+            raise self._policy.error(tool.where, problem) from None
 
-    def _local_link(self) -> Callable[[], Link]:
+    def _local_link(self) -> Callable[[str], Link]:
         try:
             found = locate(self._entry.command, self._policy.path.parent)
         except FileNotFoundError as error:
@@ -161,7 +231,16 @@ class Served:
         self._advice = advice(found)
         for path in found.code:
             self._refuse_writable(path)
-        return setup.local_link(found, self._grants, self.isolation, sources.search_path()[0])
+        return setup.local_link(found, self._grants_in, self.isolation, sources.search_path()[0])
+
+    def _grants_in(self, run_id: str) -> Grants:
+        if not self._copies:
+            return self._grants
+        if run_id:
+            return self._copies.grants(self._grants, run_id)
+        # Started only to list its tools, it has no copy, and must not change the original.
+        files = self._grants.files
+        return replace(self._grants, files=replace(files, read=files.read + files.write, write=()))
 
     def _refuse_writable(self, code: Path) -> None:
         for grant in self._resolver.files.writable:
@@ -177,5 +256,41 @@ class Served:
         return self._policy.error(self._where, problem)
 
 
-def _nowhere() -> Link:
+def served_offers(
+    resolver: GrantResolver, capacity: Capacity, *, dry: bool
+) -> dict[str, ServerOffer]:
+    policy, offers = resolver.policy, dict[str, ServerOffer]()
+    for server in policy.servers:
+        for name, offer in Served(resolver, server).offers(capacity, dry=dry).items():
+            other = offers[name].entry if name in offers else policy.tools.get(name, offer.entry)
+            if other is not offer.entry:
+                raise policy.error(
+                    offer.entry.where,
+                    f"This pattern matches {name}, which is already a tool. List the server's "
+                    f"under another name, such as `{server}_{name}: {{use: {name}}}`.",
+                )
+            offers[name] = offer
+    return offers
+
+
+def _schema_of(definition: JsonObject, replacement: JsonObject | None) -> Json:
+    return (definition.get("inputSchema") or {}) if replacement is None else replacement
+
+
+def _validator_of(definition: JsonObject, replacement: JsonObject | None) -> Validator:
+    """Raises ValueError, with what to do, for a definition that cannot be offered."""
+    if "name" not in definition:
+        raise ValueError("the server has two different tools of this name. Leave it out")
+    if len(spelled(definition)) > LONGEST_DEFINITION:
+        raise ValueError(f"its definition is over {size(LONGEST_DEFINITION)}. Leave it out")
+    try:
+        if not isinstance(schema := _schema_of(definition, replacement), dict):
+            raise ValueError("its schema is not a JSON object")
+        return validator_for(schema)
+    except ValueError as error:
+        way_out = "List it with a `schema` of your own" if replacement is None else "Correct it"
+        raise ValueError(f"{str(error)[:500]}. {way_out}, or leave the tool out") from None
+
+
+def _nowhere(run_id: str) -> Link:
     raise ServerFailure("its program is not installed")

@@ -45,6 +45,17 @@ def unruly(make_executor, unruly_policy):
     return lambda *args, **keys: make_executor(unruly_policy(*args, **keys))
 
 
+@pytest.fixture
+def change(tmp_path):
+    """Adds, changes or removes definitions of `unruly.py`."""
+
+    def write(**definitions):
+        (tmp_path / "workspace").mkdir(exist_ok=True)
+        (tmp_path / "workspace" / "tools.json").write_text(json.dumps(definitions))
+
+    return write
+
+
 @pytest.fixture(scope="session")
 def filesystem_server():
     npm = need("npm")

@@ -1,4 +1,9 @@
+import socket
+import threading
 import time
+from contextlib import contextmanager
+
+import uvicorn
 
 from sandbox.store import calls
 
@@ -10,6 +15,23 @@ def records(executor, result):
 
 def names(executor):
     return [schema["function"]["name"] for schema in executor.schemas()]
+
+
+@contextmanager
+def web_app(make):
+    """Serves what `make` returns for a loopback port, and gives that port."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        config = uvicorn.Config(make(port), log_config=None, ws="none", timeout_graceful_shutdown=1)
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            eventually(lambda: server.started)
+            yield port
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def eventually(condition, seconds=20):

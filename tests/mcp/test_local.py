@@ -338,3 +338,16 @@ def test_a_server_that_hangs_at_start_is_waited_for_once(unruly, tmp_path, monke
     assert time.monotonic() - started < 30
     assert (result.status, (tmp_path / "workspace" / "hang").read_text()) == ("error", "x")
     assert "raise its `timeout`" in caplog.text
+
+
+def test_it_works_in_its_runs_private_copy(unruly, tmp_path):
+    executor = unruly(top="workspace: copy")
+    (tmp_path / "workspace" / "file").write_text("old ")
+    first, second = executor.start(), executor.start()
+
+    assert first.call("write", {"x": "file"}).status == "ok"
+    assert [run.call("read", {"x": "file"}).content for run in (first, second)] == ["old x", "old "]
+    assert first.call("write", {"x": str(tmp_path / "workspace" / "file")}).status == "error"
+    assert (tmp_path / "workspace" / "file").read_text() == "old "
+    with pytest.raises(PolicyError, match="each run's private copy"):
+        unruly(top="workspace: copy", shared=True)

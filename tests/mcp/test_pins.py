@@ -15,15 +15,6 @@ ALLOWED = {"default": "allow", "after_untrusted": "allow"}
 TOOLS = dict.fromkeys(("write", "echo", "announce"), ALLOWED)
 
 
-@pytest.fixture
-def change(tmp_path):
-    def write(**definitions):
-        (tmp_path / "workspace").mkdir(exist_ok=True)
-        (tmp_path / "workspace" / "tools.json").write_text(json.dumps(definitions))
-
-    return write
-
-
 @pytest.mark.parametrize(
     "changed",
     [
@@ -150,13 +141,13 @@ def test_a_damaged_pin_is_not_taken_for_a_missing_one(unruly):
     [
         ({"description": "x" * 300_000}, "is over 200 kB"),
         ({"inputSchema": {"type": "object", "$ref": "file:///no/such/file"}}, "cannot be offered"),
-        ({"name": "write"}, "two tools under one name"),
+        ({"name": "write"}, "two different tools of this name"),
     ],
 )
 def test_an_unusable_definition_is_not_pinned(unruly, change, definition, words):
     change(echo=definition)
     with pytest.raises(PolicyError, match=words):
-        unruly({"echo": "allow"})
+        unruly({definition.get("name", "echo"): "allow"})
     assert not pins.default_folder().exists()
 
 

@@ -1,6 +1,5 @@
 """The reference servers work behind the wall, and are held to their grants."""
 
-import base64
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from sandbox.errors import PolicyError
-from sandbox.mcp.results import MEDIA
 
 ALLOWED = "{default: allow, after_untrusted: allow}"
 
@@ -44,8 +42,8 @@ def test_filesystem_server(make_executor, kernel, filesystem_server, tmp_path, i
     assert run.call("move_file", {"source": "a.txt", "destination": "b.txt"}).status == "ok"
     assert run.call("read_text_file", {"path": "b.txt"}).value == {"content": "goodbye"}
     assert "b.txt" in run.call("list_directory", {"path": "."}).content
-    [image] = run.call("read_media_file", {"path": "pixel.png"}).value[MEDIA]
-    assert base64.b64decode(image["data"]) == b"\x89PNG"
+    [image] = run.call("read_media_file", {"path": "pixel.png"}).media
+    assert image.data == b"\x89PNG"
 
     escapes = isolation == "process"
     for path in (str(canary), "link"):

@@ -3,17 +3,15 @@
 import gzip
 import json
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-import uvicorn
 from starlette.responses import RedirectResponse, Response
 
 from sandbox.errors import PolicyError
 from tests.mcp import modern
-from tests.mcp.helpers import eventually, records
+from tests.mcp.helpers import records, web_app
 
 TOKEN = "the-servers-token"
 
@@ -32,17 +30,9 @@ def site(request):
             answer = Response(status_code=400)
         await (answer or served)(scope, receive, send)
 
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        state.port = listener.getsockname()[1]
-        state.is_modern = request.param > "2026"
-        config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1)
-        server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        eventually(lambda: server.started)
+    state.is_modern = request.param > "2026"
+    with web_app(lambda port: app) as state.port:
         yield state
-        server.should_exit = True
-        thread.join()
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from sandbox.mcp.results import MEDIA, MOST_ATTACHED, MOST_MEDIA, STRUCTURED
+from sandbox import Media
+from sandbox.isolation.child.messages import MOST_MEDIA, MOST_MEDIA_BYTES
 from tests.mcp.helpers import records
 
 TOKEN = "the-servers-token"
@@ -47,21 +48,22 @@ def test_both_forms_keep_to_the_output_limit(returning):
 def test_media_pass_beside_the_text(returning):
     blob = {"type": "resource", "resource": {"uri": "a:b", "mimeType": "a/b", "blob": "AAAA"}}
     result = returning(text("Look:"), PIXEL, blob, structuredContent={"n": 1})
-    assert result.content == "Look:\n[image: image/png, 4 bytes]\n[resource: a/b, 3 bytes]"
-    assert result.value == {MEDIA: [PIXEL, blob], STRUCTURED: {"n": 1}}
-    assert len(returning(*[PIXEL] * 25).value[MEDIA]) == MOST_ATTACHED
+    assert result.content == "Look:\n[image/png, 4 bytes]\n[a/b, 3 bytes]"
+    assert result.value == {"n": 1}
+    assert result.media == (Media(b"\x89PNG", "image/png"), Media(bytes(3), "a/b"))
+    assert len(returning(*[PIXEL] * 25).media) == MOST_MEDIA
     assert "not base64" in returning({**PIXEL, "data": "A"}).value
-    forged = {MEDIA: [PIXEL], STRUCTURED: None}
-    assert returning(structuredContent=forged).value == {MEDIA: [], STRUCTURED: forged}
+    assert returning({**PIXEL, "mimeType": 'a/b"'}).media[0].mime == "application/octet-stream"
 
 
+@pytest.mark.slow
 def test_media_have_a_limit_of_their_own(unruly):
     run = unruly().start()
-    [image] = run.call("image", {"x": MOST_MEDIA - 4}).value[MEDIA]
-    assert len(base64.b64decode(image["data"])) == MOST_MEDIA
-    over = run.call("image", {"x": MOST_MEDIA})
-    assert over.limit == "output"
-    assert over.value == "[image: image/png, 5 MB, left out: a result may hold 5 MB in 20 parts]"
+    [image] = run.call("image", {"x": MOST_MEDIA_BYTES - 4}).media
+    assert len(image.data) == MOST_MEDIA_BYTES
+    over = run.call("image", {"x": MOST_MEDIA_BYTES})
+    assert over.media == ()
+    assert "left out, since a call may return" in over.content
 
 
 def test_a_secret_comes_back_in_no_part(unruly, monkeypatch):
@@ -72,9 +74,11 @@ def test_a_secret_comes_back_in_no_part(unruly, monkeypatch):
     sent = {"content": [text("$TOKEN"), blob], "structuredContent": {"$TOKEN": ["$TOKEN"]}}
     result = run.call("result", {"x": sent})
 
-    assert result.value[STRUCTURED] == {"[secret TOKEN]": ["[secret TOKEN]"]}
+    assert result.value == {"[secret TOKEN]": ["[secret TOKEN]"]}
     assert TOKEN not in repr(result) + json.dumps(records(executor, result))
-    assert run.call("image", {"x": 1}).value.endswith("left out: it holds a secret]")
+    image = run.call("image", {"x": 1})
+    assert (result.media, image.media) == ((), ())
+    assert "left out, since it holds a secret" in image.content
 
 
 def test_a_protocol_error_is_an_error_result_and_no_restart(unruly):

@@ -1,6 +1,6 @@
 """An MCP server that misbehaves to order. It speaks the protocol by hand, to be able to break it.
 
-If the working folder has a `tools.json`, that changes or removes (null) its definitions.
+If the working folder has a `tools.json`, that adds, changes or removes (null) its definitions.
 """
 
 import json
@@ -30,7 +30,9 @@ def definitions():
     if os.path.exists("tools.json"):
         with open("tools.json") as file:
             changes = json.load(file)
-        tools |= {name: new and tools[name] | new for name, new in changes.items()}
+        for name, new in changes.items():
+            old = tools.get(name, {"name": name, "inputSchema": {}})
+            tools[name] = None if new is None else old | new
     return [tool for tool in tools.values() if tool]
 
 
