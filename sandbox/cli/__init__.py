@@ -18,6 +18,7 @@ from sandbox.cli import (
     policy,
     run,
     serve,
+    servers,
     stop,
     store,
 )
@@ -47,7 +48,7 @@ app.add_typer(approvals.app, name="approvals")
 app.add_typer(audit.app, name="audit")
 app.add_typer(changes.app, name="changes")
 app.add_typer(policy.app, name="policy")
-app.add_typer(mcp.servers_app, name="servers")
+app.add_typer(servers.app, name="servers")
 app.add_typer(store.app, name="store")
 app.add_typer(serve.tokens_app, name="tokens")
 
