@@ -87,7 +87,7 @@ def frame(data: bytes) -> bytes:
 
 
 def parts(call: Call, context: Any) -> list[Any]:
-    return [call.arguments, [call.id, call.run_id, dict(context), call.file_state]]
+    return [call.arguments, [call.id, call.run_id, dict(context), call.file_state, call.tool]]
 
 
 def request(call: Call, context: Any) -> bytes:
