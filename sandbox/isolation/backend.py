@@ -30,6 +30,7 @@ class Code:
     folders: tuple[str, ...] = ()  # that it may list
     # A user's tool that wrote to a relative path in its scratch folder would lose it unawares.
     is_users: bool = False
+    runs_model_code: bool = False  # unrestricted, so it expects what any program does of Unix
 
 
 @dataclass(slots=True)

@@ -67,11 +67,11 @@ def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) ->
         "PATH": os.pathsep.join(PROGRAM_FOLDERS),
         "LANG": "C.UTF-8",
         "USER": "sandbox",
-        "PYTHON_DOTENV_DISABLED": "1",
         # A pool of threads would not survive the fork, and each reserves a large buffer.
-        "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
+    if not code.runs_model_code:  # `nproc` would count one CPU, and a test's own .env not load
+        environment |= {"OMP_NUM_THREADS": "1", "PYTHON_DOTENV_DISABLED": "1"}
     # A tool's "today" must be the application's.
     environment |= {name: os.environ[name] for name in ("TZ", "TZDIR") if name in os.environ}
     files = grants.files

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from sandbox.isolation.linux.procfs import group_of
 from sandbox.models import JsonObject
@@ -29,7 +30,15 @@ class Group:
         self.dialed: set[int] = set()  # the inodes of the sockets that it was handed
         # The files that it changed in guarded grants, by device and inode, with their first sizes.
         self.written: dict[tuple[int, int], int] = {}
-        self.helpers = 0  # the host's threads that are resolving or connecting for it
+        self.helpers = 0  # the host's threads that are working for it
+        self.listeners: dict[int, Any] = {}  # what `listeners` knows of its sockets, by inode
+        self.terminals: dict[str, int] = {}  # a handle for each one's path
+        self.on_release: list[Callable[[Group], None]] = []
+
+    def release(self) -> None:
+        """Closes what the supervisor kept open for it."""
+        while self.on_release:
+            self.on_release.pop()(self)
 
     def stop_at(self, limit: str) -> None:
         self.limit = self.limit or limit

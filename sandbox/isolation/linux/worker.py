@@ -107,6 +107,7 @@ class Worker(Group):
             ending.problem = job.crashed(self.exit_code)
 
     def release(self) -> None:
+        super().release()
         self._switch.close()
         self.channel.close()
         os.close(self._status)
