@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from sandbox.approvals import Stop, Stops
 from sandbox.gate.consent import pauses, standing
@@ -17,6 +17,9 @@ from sandbox.store import Change, Entry, calls, requests, runs
 from sandbox.store.stops import ANY
 from sandbox.text import one_line
 from sandbox.tools.wire import read_tool_calls, tool_messages
+
+if TYPE_CHECKING:
+    from sandbox.workspace import Changes
 
 
 class Transcript:
@@ -66,6 +69,13 @@ class Run:
     @property
     def context(self) -> JsonObject:
         return copy.deepcopy(self._state.context)
+
+    @property
+    def changes(self) -> "Changes":
+        """What the run has changed in its private copy, under `workspace: copy`."""
+        from sandbox.workspace import Changes
+
+        return Changes(self._store, self.id)
 
     def add_user_message(self, text: str) -> None:
         """Later words of the user. They vouch for the addresses and links in them."""

@@ -13,7 +13,7 @@ from sandbox.approvals import Approvals, Approver, EditRefused, binding, people
 from sandbox.approvals.allowances import Allowances, covers
 from sandbox.approvals.binding import StoredRequest
 from sandbox.approvals.callback import put_to
-from sandbox.approvals.preview import SeenFile, preview, seen_file
+from sandbox.approvals.preview import Preview, SeenFile, preview_of
 from sandbox.approvals.webhook import webhook_of
 from sandbox.errors import ApprovalError, Refusal, RunError
 from sandbox.gate import scopes, terms
@@ -244,31 +244,33 @@ class Consent:
         return row
 
     def _file(self, state: Judged) -> SeenFile | None:
-        return seen_file(state.offer.builtin, state.call.arguments, state.offer.grants)
+        return self._preview(state).file
 
-    def _diff(self, state: Judged) -> str | None:
-        diff = preview(state.offer.builtin, state.call.arguments, state.offer.grants)
-        return diff and self._recorder.scrub(diff)
+    def _preview(self, state: Judged) -> Preview:
+        grants = state.offer.grants_in(state.run.id)
+        file, diff = preview_of(state.offer.builtin, state.call, grants)
+        return Preview(file, diff and self._recorder.scrub(diff))
 
     def _shown(self, state: Judged) -> JsonObject:
         """What depends on the arguments."""
         return {
-            "file": self._file(state),
-            "diff": self._diff(state),
+            **self._preview(state)._asdict(),
             "why": self._recorder.scrubbed(state.decision.why),
             "quorums": self._recorder.scrubbed(list(map(astuple, state.decision.quorums))),
         }
 
     def _scopes(self, state: Judged) -> dict[str, JsonObject]:
+        if state.offer.builtin == "apply_changes":  # each apply needs its own diff seen
+            return {}
         tool, recorder = self._policy.tools[state.call.tool], self._recorder
-        offered = recorder.scrubbed(scopes.scopes(state, tool, state.offer.grants))
+        offered = recorder.scrubbed(scopes.scopes(state, tool, state.offer.grants_in(state.run.id)))
         # An allowance goes in the log, which must not learn a sensitive value from it.
         hidden = recorder.redaction(state).text
         return {key: scope for key, scope in offered.items() if hidden(key) == key}
 
     def _is_other_file(self, state: Judged, stored: StoredRequest, file: SeenFile) -> bool:
         if stored.file is None:  # a request of format 1 has only its diff to go by
-            return stored.request.diff not in (None, self._diff(state))
+            return stored.request.diff not in (None, self._preview(state).diff)
         is_unseen = stored.row.edited is not None and "file" not in stored.content.edit
         if is_unseen and file.resolved() != stored.file.resolved():
             return False  # the approver chose another file, with no diff to see

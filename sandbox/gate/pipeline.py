@@ -155,7 +155,8 @@ class Pipeline:
         # Before, as a schema's complaint may quote part of a value; and after, for the defaults.
         if name := secret_in(state.parsed) or secret_in(arguments := offer.validate(state.parsed)):
             raise Refusal(f"The arguments hold the secret {name}. Leave it out.")
-        return Call(state.id, state.run.id, offer.name, arguments)
+        workdir = offer.in_copy(state.run.id).workdir if offer.in_copy else None
+        return Call(state.id, state.run.id, offer.name, arguments, workdir=workdir)
 
     def _decide(self, state: Parsed, offer: Offer, call: Call) -> Judged:
         run, judge = state.run, self.registry.judge
