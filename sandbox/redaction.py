@@ -47,6 +47,13 @@ def looks_secret(name: str, value: str) -> bool:
     return bool(_PERHAPS.search(name) and _RANDOM.fullmatch(value))
 
 
+def masked(text: str, masks: Mapping[str, str]) -> str:
+    """With each value that `masks` names replaced by its placeholder."""
+    for value, stand_in in masks.items():
+        text = text.replace(value, stand_in)
+    return text
+
+
 def spellings(value: str) -> set[str]:
     """The value as it is, stripped, escaped and encoded. Of a URL, also its password."""
     texts = {value, value.strip() if len(value.strip()) >= _BESIDE_A_CUT else value}

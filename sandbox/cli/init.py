@@ -1,5 +1,6 @@
 """`sandbox init`."""
 
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 from sandbox.cli.common import DEFAULT_POLICY, PolicyOption, say
 from sandbox.errors import PolicyError
 
-_HELP = "assistant, coding or research; or your agent's .py file, to draft a policy from it."
+_HELP = "assistant, coding or research; or your agent's .py file or package, to draft from."
 
 
 def init(
@@ -21,8 +22,17 @@ def init(
     if policy.exists():
         raise PolicyError(f"{policy} already exists. Move it, or name another file with --policy.")
     is_script = starter.endswith(".py")
+    is_package = (
+        any(Path(starter).glob("*.py"))
+        and not files("sandbox_starters").joinpath(f"{starter}.yaml").is_file()
+    )
+    is_code = is_script or is_package
     try:
-        text = draft.draft(Path(starter)) if is_script else starters.starter(starter, policy.parent)
+        text = (
+            draft.draft(Path(starter), policy.parent)
+            if is_code
+            else starters.starter(starter, policy.parent)
+        )
         with policy.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:

@@ -1,132 +1,130 @@
-"""Drafts a policy from an agent's script, by reading it. The script is never run."""
+"""Drafts a policy from an agent's script or package, by reading it. Nothing of it is run."""
 
 import ast
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from sandbox.errors import PolicyError
+from sandbox.onboarding.draft_needs import Needs, Reader
+from sandbox.redaction import looks_secret
+from sandbox.registry.declared import declared
+from sandbox.registry.environment import MACHINE
+from sandbox.registry.secrets import read_dotenv
+from sandbox.registry.source_code import SourceCode
+from sandbox.registry.sources import search
 
-_HOST = re.compile(r"https?://([A-Za-z0-9.-]+\.[A-Za-z0-9]+(?::\d+)?)(?:[/?]|$)")
-_READS_VARIABLE = ("os.getenv", "getenv", "os.environ.get", "environ.get", "os.environ", "environ")
-_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS", re.IGNORECASE)
-_MODEL_CLIENT = re.compile(r"(OpenAI|Anthropic)$")
-_FILE_CALLS = {"open", "read_text", "write_text", "listdir", "glob", "remove", "unlink"}
+_SECRET = re.compile(r"(^|_)(API)?(KEY|TOKEN|SECRET|PASS|PASSWORD|PASSWD)(_ID)?$", re.IGNORECASE)
+_NOT_SENT_AS_IT_IS = re.compile(r"^AWS_|SIGNING|WEBHOOK|CLIENT_SECRET|PASS|_(URL|URI|DSN)$")
+_NOWHERE = "unused.invalid"
 
 _HEADER = """\
-# Drafted from {script}. Each tool runs confined, with only what is granted here.
-# Read it through: a grant that the script's text does not show must be added by hand.
+# Drafted from {source}. Each tool runs confined, with only what is granted here.
+# Read it through: a grant that the code's text does not show must be added by hand.
 version: 1
 limits: {{timeout: 30s, memory: 512MB}}
 budget: {{calls: 100}}
-
-tools:
 """
 
 
-def draft(script: Path) -> str:
-    try:
-        tree = ast.parse(script.read_bytes(), script.name)
-    except (OSError, SyntaxError) as error:
-        raise PolicyError(f"{script} cannot be read as Python: {error}") from None
-    definitions = dict(_top_level(tree))
-    tools = dict(_tools(tree))
-    if not tools:
-        raise PolicyError(f"{script} has no @tool function and no list of tool definitions.")
-    entries = (
-        _entry(name, list(_reachable(start, definitions, set()))) for name, start in tools.items()
+def draft(target: Path, folder: Path) -> str:
+    """`folder` is where the policy will be."""
+    target = target.resolve()
+    source = SourceCode(dict(search(str(target.parent))) | _script(target))
+    own = [name for name in sorted(source.files) if name.partition(".")[0] == target.stem]
+    tools = _tools(
+        source, [name for name in own if "test" not in name.rpartition(".")[2].split("_")]
     )
-    return _HEADER.format(script=json.dumps(script.name)) + "".join(entries)
+    if not tools:
+        raise PolicyError(
+            f"{target.name} has no decorated tool, and no list of tools or definitions."
+        )
+    values = {**read_dotenv(folder / ".env"), **os.environ}
+    reader = Reader(source, values)
+    needs = {name: reader.needs(*place) for name, place in tools.items()}
+
+    homes = sorted({module for module, _ in tools.values()})
+    imported = source.with_imports(homes, late=False)
+    # A script's top level does not run again. Its tools take what they use with them.
+    at_start = source.variables_at_import(
+        imported - {target.stem} if target.is_file() else imported
+    )
+    # The model's key is never granted by a guess.
+    confined = [each for each in needs.values() if not each.uses_model]
+    variables = at_start.union(*(each.variables for each in confined))
+    variables = {name for name in variables if not MACHINE.fullmatch(name)}
+    secrets = {n for n in variables if _SECRET.search(n) or looks_secret(n, values.get(n, ""))}
+    bound = {name: hosts for name in sorted(secrets) if (hosts := _hosts(name, confined, values))}
+
+    lines = []
+    if target.is_dir():
+        base = Path(os.path.relpath(target.parent, folder))
+        lines.append(f"import: {_list(str(base / module) for module in homes)}")
+    if settings := variables - secrets:
+        lines.append(f"settings: {_list(settings)}")
+    if bound:
+        lines.append("credentials:  # tools see placeholders; each value goes only to these hosts")
+        lines += [f"  {name}: {_list(hosts)}" for name, hosts in bound.items()]
+    lines += ["", "tools:"]
+    for name, each in needs.items():
+        lines.append(f"  {name if name.isidentifier() else json.dumps(name)}:")
+        lines += [f"    {line}" for line in _grants(each, secrets)]
+    return _HEADER.format(source=json.dumps(target.name)) + "".join(f"{line}\n" for line in lines)
 
 
-def _top_level(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
-    for node in tree.body:
+def _script(target: Path) -> dict[str, str]:
+    if target.is_dir():
+        return {
+            f"{target.name}.{name}".removesuffix(".__init__"): f for name, f in search(str(target))
+        }
+    try:
+        ast.parse(target.read_bytes(), target.name)
+    except (OSError, SyntaxError) as error:
+        raise PolicyError(f"{target.name} cannot be read as Python: {error}") from None
+    return {target.stem: str(target)}
+
+
+def _tools(source: SourceCode, modules: list[str]) -> dict[str, tuple[str, ast.AST]]:
+    """A list may hold a tool under its variable's name, while its decorator gives it another."""
+    found = {name: (m, node) for m in modules for name, node in declared(source.tree(m)).items()}
+    named = {getattr(node, "name", None): name for name, (_, node) in found.items()}
+    for node in (node for module in modules for node in source.tree(module).body):
         match node:
-            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
-                yield name, node
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
-                yield name, value or node
+            case ast.Assign([ast.Name(variable)], ast.Call(ast.Name(kind))) if kind in named:
+                named[variable] = named[kind]
+    return {name: place for name, place in found.items() if named.get(name, name) == name}
 
 
-def _tools(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
-    """Each tool's name, and the expression that leads to its code."""
-    tables = [_table(node) for node in ast.walk(tree) if isinstance(node, ast.Dict)]
-    functions: dict[object, ast.AST] = {
-        key: value
-        for table in tables
-        for key, value in table.items()
-        if isinstance(value, ast.Name | ast.Lambda)
-    }
-    functions |= _dispatched(tree)
-    for table in tables:
-        name = table.get("name")
-        if isinstance(name, ast.Constant) and table.keys() & {"parameters", "description"}:
-            yield str(name.value), functions.get(str(name.value), ast.Name(str(name.value)))
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            for decorator in map(ast.unparse, node.decorator_list):
-                if re.match(r"(\w+\.)?tool\b", decorator):
-                    named = re.search(r"\bname='([^']+)'", decorator)
-                    yield named[1] if named else node.name, node
+def _hosts(secret: str, tools: list[Needs], values: Mapping[str, str]) -> set[str]:
+    """Where a secret is sent, or nothing if the tools that use it must hold it themselves."""
+    users = [each for each in tools if secret in each.variables]
+    if not users:  # it is only read when a module loads
+        return {_NOWHERE}
+    if (
+        _NOT_SENT_AS_IT_IS.search(secret)
+        or "://" in values.get(secret, "")
+        or any(each.signs for each in users)
+    ):
+        return set()
+    hosts = set.intersection(*(each.hosts for each in users))
+    return {host for host in hosts if secret.partition("_")[0].lower() in host} or hosts
 
 
-def _dispatched(tree: ast.Module) -> Iterator[tuple[object, ast.AST]]:
-    """The branches of a dispatcher, by the name that each tests for."""
-    for node in ast.walk(tree):
-        match node:
-            case ast.If(ast.Compare(_, [ast.Eq()], [ast.Constant(name)]), body) | ast.match_case(
-                ast.MatchValue(ast.Constant(name)), _, body
-            ):
-                yield name, ast.Module(body, [])
+def _grants(needs: Needs, secrets: set[str]) -> Iterator[str]:
+    if needs.uses_model:
+        yield from ("default: ask", "# It uses the model's client, which needs: runs_in: host")
+        return
+    own = needs.variables & secrets
+    yield f"default: {'ask' if needs.hosts or own else 'allow'}"
+    if needs.hosts:
+        yield f"network: {_list(needs.hosts)}"
+    if own:
+        yield f"secrets: {_list(own)}"
+    if needs.uses_files:
+        yield "# It uses files. Grant their folders: files: {read: [...], write: [...]}"
 
 
-def _table(node: ast.Dict) -> dict[object, ast.expr]:
-    pairs = zip(node.keys, node.values, strict=True)
-    return {key.value: value for key, value in pairs if isinstance(key, ast.Constant)}
-
-
-def _reachable(
-    start: ast.AST, definitions: dict[str, ast.AST], seen: set[str]
-) -> Iterator[ast.AST]:
-    for node in ast.walk(start):
-        yield node
-        if isinstance(node, ast.Name) and node.id in definitions and node.id not in seen:
-            seen.add(node.id)
-            yield from _reachable(definitions[node.id], definitions, seen)
-
-
-def _entry(name: str, nodes: list[ast.AST]) -> str:
-    hosts, variables, uses_files, uses_model = set(), set(), False, False
-    for node in nodes:
-        match node:
-            case ast.Constant(str(text)) if found := _HOST.match(text):
-                hosts.add(found[1].lower())
-            case ast.Call(client) if _MODEL_CLIENT.search(ast.unparse(client)):
-                uses_model = True
-            case ast.Call(source, [ast.Constant(str(key)), *_]) | ast.Subscript(
-                source, ast.Constant(str(key))
-            ) if ast.unparse(source) in _READS_VARIABLE:
-                variables.add(key)
-            case ast.Call(ast.Name(called) | ast.Attribute(attr=called)) if called in _FILE_CALLS:
-                uses_files = True
-    if uses_model:  # the model's key is never granted by a guess
-        lines = ["default: ask", "# It uses the model's client, which needs: runs_in: host"]
-    else:
-        lines = _grants(sorted(hosts), sorted(variables), uses_files)
-    key = name if name.isidentifier() else json.dumps(name)
-    return f"  {key}:\n" + "".join(f"    {line}\n" for line in lines)
-
-
-def _grants(hosts: list[str], variables: list[str], uses_files: bool) -> list[str]:
-    secrets = [name for name in variables if _SECRET.search(name)]
-    lines = [f"default: {'ask' if hosts or secrets else 'allow'}"]
-    if hosts:
-        lines.append(f"network: {json.dumps(hosts)}")
-    if secrets:
-        lines.append(f"secrets: {json.dumps(secrets)}")
-    if settings := [name for name in variables if name not in secrets]:
-        lines.append(f"# It reads these variables. Set them under env: {json.dumps(settings)}")
-    if uses_files:
-        lines.append("# It uses files. Grant their folders: files: {read: [...], write: [...]}")
-    return lines
+def _list(items: Iterable[str]) -> str:
+    return json.dumps(sorted(items))

@@ -8,13 +8,12 @@ computed at run time, since two processes of one application must agree.
 import ast
 import hashlib
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
-from importlib.util import resolve_name
-from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from sandbox.registry.source_code import SourceCode
 from sandbox.tools.variables import instructions
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -27,10 +26,8 @@ class _Global(NamedTuple):
 
 
 class CodeDigests:
-    """`files` has the file of each of the project's modules."""
-
-    def __init__(self, files: Mapping[str, str]) -> None:
-        self._files = {name: file for name, file in files.items() if file.endswith(".py")}
+    def __init__(self, source: SourceCode) -> None:
+        self._code, self._files = source, source.files
         self._statements: dict[str, dict[str, list[ast.stmt]]] = {}
 
     def of(self, function: object) -> str:
@@ -92,7 +89,7 @@ class CodeDigests:
         if module not in self._files:
             return
         if module not in self._statements:
-            self._statements[module] = _by_name(self._files[module])
+            self._statements[module] = by_name(self._code.tree(module))
         statements = self._statements[module]
         if name == "*":
             yield from (_Global(module, each) for each in statements if each != "*")
@@ -109,11 +106,7 @@ class CodeDigests:
     ) -> Iterator[_Global]:
         if isinstance(node, ast.Import):
             yield from (_Global(alias.name, "*") for alias in node.names)
-            return
-        is_package = self._files[module].endswith("__init__.py")
-        package = module if is_package else module.rpartition(".")[0]
-        if node.level <= len(package.split(".")) * bool(package):
-            origin = resolve_name("." * node.level + (node.module or ""), package)
+        elif origin := self._code.origin(module, node):
             for alias in node.names:
                 yield _Global(origin, wanted if alias.name == "*" else alias.name)
                 yield _Global(f"{origin}.{alias.name}", "*")
@@ -132,12 +125,8 @@ def _bound(pairs: Iterable[tuple[object, object]]) -> Iterator[object]:
     return (ascii(pair) if type(pair[1]) in _SCALARS else pair[1] for pair in pairs)
 
 
-def _by_name(file: str) -> dict[str, list[ast.stmt]]:
+def by_name(tree: ast.Module) -> dict[str, list[ast.stmt]]:
     """A file's top-level statements, less their descriptions, under each name that they set."""
-    try:
-        tree = ast.parse(Path(file).read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return {}  # the tool's own import will say so
     for node in ast.walk(tree):
         if isinstance(node, _DEFINITIONS) and ast.get_docstring(node) is not None:
             del node.body[0]

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from sandbox.errors import IsolationError
 from sandbox.forks import PerProcess
-from sandbox.grants import Grants, inside
+from sandbox.grants import PLACEHOLDER, Grants, inside
 from sandbox.isolation.backend import Ending, Runner, confines
 from sandbox.isolation.job import CANCELLED
 from sandbox.models import Call, Isolation, Json, JsonObject, Outcome, Status
@@ -117,6 +117,8 @@ class Offer:
         # Every field counts, so that no new kind of grant is forgotten. A key may be rotated.
         reach = {field.name: getattr(grants, field.name) for field in fields(grants)}
         reach |= {"files": replace(files, hide=hide), "secrets": sorted(grants.secrets)}
+        # The placeholders of other tools' secrets give it nothing.
+        reach["env"] = {n: value for n, value in grants.env.items() if n not in self.secrets.names}
         parts = [self.name, self.description, self.schema, self.identity, self.isolation, reach]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()
 
@@ -153,4 +155,16 @@ class Offer:
         return Ending(problem=_BROKE_OFF)
 
     def _interpret(self, ending: Ending) -> Outcome:
+        if (ending.reply and ending.reply.failed) or ending.problem:
+            ending.notes += self._placeholders_in(
+                f"{ending.problem} {ending.reply and ending.reply.value}"
+            )
         return interpret(ending, self.grants.limits, self.secrets)
+
+    def _placeholders_in(self, error: str) -> tuple[str, ...]:
+        shown = error.lower().replace("-", "_")
+        return tuple(
+            f"This tool has only a placeholder for {name}. `secrets: [{name}]` would let it use it."
+            for name in self.secrets.names
+            if name not in self.grants.secrets and PLACEHOLDER + name.lower() in shown
+        )

@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Final
+from typing import TYPE_CHECKING, Final
 
 from sandbox.grants import Grants
 from sandbox.isolation.backend import Code, Runner
 from sandbox.models import JsonObject
 from sandbox.policy import Judge, Policy, ToolFacts, ToolPolicy
 from sandbox.registry.builtins import define_builtin
-from sandbox.registry.imports import AnyTool, Namespace, OwnTools
+from sandbox.registry.imports import Namespace, OwnTools
 from sandbox.registry.offer import Capacity, Offer
 from sandbox.registry.resolver import GrantResolver
 from sandbox.registry.run_grants import RunGrantsRunner
@@ -22,8 +22,15 @@ from sandbox.registry.sources import Project, search_path
 from sandbox.tools.builtin.catalog import BUILTINS
 from sandbox.tools.definition import Definition, define
 from sandbox.tools.dialects import for_providers
-from sandbox.tools.variables import imported_late
+from sandbox.tools.entry import Entry
+from sandbox.tools.variables import functions_of, imported_late
 from sandbox.tools.wire import shown_names
+
+if TYPE_CHECKING:
+    from sandbox.registry.bundling import Bundler, Group
+
+# A runner and, if it works in each run's private copy, its grants there.
+_Placed = tuple[Runner, Callable[[str], Grants] | None]
 
 
 class Registry:
@@ -32,13 +39,13 @@ class Registry:
     def __init__(
         self,
         policy: Policy,
-        tools: Iterable[AnyTool | Callable[..., Any]] = (),
+        tools: Iterable[object] = (),
         *,
         protected: Sequence[Path] = (),
         isolation: str | None = None,
         dry: bool = False,
     ) -> None:
-        own = OwnTools(policy, tools)
+        own = OwnTools(policy, tools, dry=dry)
         resolver = GrantResolver(policy, own, protected, isolation, dry=dry)
         self._copies = resolver.copies
         self.policy: Final = policy
@@ -91,18 +98,16 @@ class _OfferMaker:
         self._projects: dict[Namespace | None, Project] = {}
 
     def offers(self, *, dry: bool) -> dict[str, Offer]:
-        served: dict[str, Offer] = {}
+        tools = self._policy.tools
+        users = [entry for entry in tools.values() if not entry.server and entry.use in self._own]
+        made = self._users(users) if users else {}
         for name in self._policy.servers:
             from sandbox.registry.served import Served
 
-            served |= Served(self._resolver, name).offers(self._capacity, dry=dry)
-        return {
-            name: served.get(name)
-            or (self._users if entry.use in self._own else self._builtin)(entry)
-            for name, entry in self._policy.tools.items()
-        }
+            made |= Served(self._resolver, name).offers(self._capacity, dry=dry)
+        return {name: made.get(name) or self._builtin(entry) for name, entry in tools.items()}
 
-    def _builtin(self, entry: ToolPolicy, in_copy: Grants | None = None) -> Offer:
+    def _builtin(self, entry: ToolPolicy) -> Offer:
         if not (builtin := BUILTINS.get(entry.use)):
             problem = f"No tool is named {entry.use!r}.{self._own.hint(entry.use, BUILTINS)}"
             raise self._policy.error((*entry.where, "use"), problem)
@@ -110,16 +115,50 @@ class _OfferMaker:
             if not self._policy.workspace:
                 raise self._policy.error(entry.where, f"{entry.use} needs `workspace: copy`.")
             entry = replace(entry, runs_in="host")
-        grants = in_copy or self._resolver.grants(entry, builtin.processes)
+        grants = self._resolver.grants(entry, builtin.processes)
         if builtin.processes and not grants.limits.processes:
             problem = f"{entry.use} needs child processes. Give it `limits: {{processes: 64}}`."
             raise self._policy.error((*entry.where, "limits"), problem)
-        confined = entry.runs_in != "host" and self._resolver.backend.confines
-        definition = define_builtin(self._policy, entry, builtin, grants, confined=confined)
-        code = Code(pickle.dumps(definition.entry), self._libraries)
-        return self._offer(entry, definition, grants, code, "built-in")
+        backend = self._resolver.backend
+        confined = entry.runs_in != "host" and backend.confines
+        defined = partial(define_builtin, self._policy, entry, builtin, confined=confined)
+        definition = defined(grants)
 
-    def _users(self, entry: ToolPolicy) -> Offer:
+        def runner(given: Grants) -> Runner:
+            way_in = (
+                definition if given is grants else defined(given)
+            ).entry  # it holds its grants
+            if entry.runs_in == "host":
+                return _in_host(way_in, given)
+            return backend.runner(Code(pickle.dumps(way_in), self._libraries), given)
+
+        return self._offer(entry, definition, grants, "built-in", self._placed(runner, grants))
+
+    def _users(self, entries: list[ToolPolicy]) -> dict[str, Offer]:
+        from sandbox.registry.bundling import Bundler
+
+        bundler, backend = Bundler(self._resolver), self._resolver.backend
+        bound = [(entry, *self._bind(entry, bundler)) for entry in entries]
+        shared = {
+            group: self._placed(partial(backend.runner, bundler.code(group)), group.grants)
+            for group in {group for *_, group in bound if group}
+        }
+        offers = {}
+        for entry, definition, grants, digest, group in bound:
+            placed = shared[group] if group else (_in_host(definition.entry, grants), None)
+            offers[entry.name] = self._offer(entry, definition, grants, digest, placed)
+        return offers
+
+    def _placed(self, make: Callable[[Grants], Runner], grants: Grants) -> _Placed:
+        if (copies := self._resolver.copies) and copies.concern(grants):
+            in_copy = partial(copies.grants, grants)
+            return RunGrantsRunner(make, in_copy), in_copy
+        return make(grants), None
+
+    def _bind(
+        self, entry: ToolPolicy, bundler: "Bundler"
+    ) -> tuple[Definition, Grants, str, "Group | None"]:
+        """A tool that runs in the host is in no group."""
         if entry.options:
             raise self._policy.error((*entry.where, "options"), "Only built-in tools take options.")
         grants, namespace = self._resolver.grants(entry, 0), self._own.namespaces[entry.use]
@@ -127,57 +166,35 @@ class _OfferMaker:
             key = namespace if namespace.clashes else None
             if not (project := self._projects.get(key)):
                 project = self._projects[key] = Project(self._resolver.files.writable)
-            definition, code = define(self._own[entry.use]), None
+            definition, group = define(self._own[entry.use]), None
             function = definition.entry.function
             if entry.runs_in != "host":
-                from sandbox.tools.packing import pack
-
-                held = self._resolver.secrets.of_the_host
-                packed = pack(
-                    entry.name, definition.entry, project.modules, held, grants.secrets.values()
-                )
-                code = Code(
-                    packed, self._libraries, project.modules, project.sources, is_users=True
-                )
-            elif clashes := namespace.clashes and namespace.clashes & imported_late(
-                function, project.modules
-            ):
-                raise self._policy.error(
-                    (*entry.where, "runs_in"),
-                    f"{entry.use} imports {min(clashes)} when it is called, and this process has "
-                    "another module of that name. Import it at the top of the file, or rename it.",
-                )
-            return self._offer(entry, definition, grants, code, project.digests.of(function))
+                group = bundler.add(entry, definition.entry, grants, project)
+            elif namespace.clashes:
+                late = imported_late(functions_of(function, project.modules))
+                for module in sorted(namespace.clashes & {name.partition(".")[0] for name in late}):
+                    raise self._policy.error(
+                        (*entry.where, "runs_in"),
+                        f"{entry.use} imports {module} when it is called, and this process has "
+                        "another module of that name. Import it at the top, or rename it.",
+                    )
+            return definition, grants, project.digests.of(function), group
 
     def _offer(
         self,
         entry: ToolPolicy,
         definition: Definition,
         grants: Grants,
-        code: Code | None,
         digest: str,
+        placed: _Placed,
     ) -> Offer:
-        backend, copies, in_copy = self._resolver.backend, self._resolver.copies, None
-        runner: Runner
-        if code and copies and copies.concern(grants):
-            in_copy = partial(copies.grants, grants)
-            if entry.use in self._own:
-                runner = RunGrantsRunner(partial(backend.runner, code), in_copy)
-            else:  # a built-in tool's code holds its grants
-                runner = RunGrantsRunner(lambda moved: self._builtin(entry, moved).runner, in_copy)
-        elif code is None or entry.runs_in == "host":
-            from sandbox.isolation.host import HostRunner
-
-            definition.entry.prepare()
-            runner = HostRunner(definition.entry, grants.limits)
-        else:
-            runner = backend.runner(code, grants)
+        runner, in_copy = placed
         return Offer(
             name=entry.name,
             description=entry.description or definition.description,
             schema=definition.schema,
             grants=grants,
-            isolation="host" if entry.runs_in == "host" else backend.name,
+            isolation="host" if entry.runs_in == "host" else self._resolver.backend.name,
             builtin=None if entry.use in self._own else entry.use,
             identity=repr([entry.use, entry.options, digest]),
             validator=definition.validator,
@@ -186,6 +203,13 @@ class _OfferMaker:
             capacity=self._capacity,
             in_copy=in_copy,
         )
+
+
+def _in_host(entry: Entry, grants: Grants) -> Runner:
+    from sandbox.isolation.host import HostRunner
+
+    entry.prepare()
+    return HostRunner(entry, grants.limits)
 
 
 def _close(runners: list[Runner]) -> None:

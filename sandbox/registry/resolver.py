@@ -10,6 +10,7 @@ from sandbox.isolation import machine
 from sandbox.isolation.backend import BACKENDS, Backend
 from sandbox.mcp import pins
 from sandbox.policy import FilesSpec, Policy, ServerPolicy, ToolPolicy
+from sandbox.registry.environment import Environment
 from sandbox.registry.files import FileGrants, Request
 from sandbox.registry.secrets import Secrets
 from sandbox.tools.builtin.catalog import BUILTINS
@@ -33,6 +34,10 @@ class GrantResolver:
         self.backend = _choose_backend(policy, isolation or policy.isolation, dry=dry)
         self.isolation = self.backend.name
         self.secrets = Secrets(policy, required=not dry)
+        self.environment = Environment(
+            policy, self.secrets, confines=self.backend.confines, dry=dry
+        )
+        self._own = own
         # Hidden also where there is no server: the folder holds the pins of every policy.
         self.pins_folder = pins.default_folder()
         tools = [entry for entry in policy.tools.values() if not entry.server]
@@ -49,9 +54,10 @@ class GrantResolver:
         """`processes` is the limit where the policy sets none."""
         limits: dict[str, Any] = {"processes": processes, **holder.limits}
         limits.setdefault("cpu", limits.get("timeout", Limits().cpu))
-        secrets = {name: self.secrets.values.get(name, "") for name in holder.secrets}
+        is_own = isinstance(holder, ToolPolicy) and holder.use in self._own
+        variables = self.environment.of(holder, is_own=is_own)
         workdir, files = self.files.workdir, self.files.by_tool[_key(holder)]
-        return Grants(workdir, files, holder.network, holder.env, secrets, Limits(**limits))
+        return Grants(workdir, files, holder.network, limits=Limits(**limits), **variables)
 
 
 def _key(holder: Holder) -> str:

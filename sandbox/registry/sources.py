@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -11,6 +11,7 @@ from sandbox.grants import inside
 from sandbox.isolation import runtime
 from sandbox.isolation.job import PACKAGE
 from sandbox.registry.code_digest import CodeDigests
+from sandbox.registry.source_code import SourceCode
 
 MOST_ENTRIES = 20_000  # looked at in a search; modules that are already imported need none
 
@@ -20,7 +21,28 @@ class Project:
 
     def __init__(self, writable: Sequence[str]) -> None:
         self.modules = _importable(writable)
-        self.digests = CodeDigests(self.modules | loaded_modules())
+        self.source = SourceCode(self.modules | loaded_modules())
+        self.digests = CodeDigests(self.source)
+
+    def packages(self, modules: Iterable[str]) -> set[str]:
+        """The folders of the top-level packages that these modules may import."""
+        reached = self.source.with_imports(modules, late=True) & self.modules.keys()
+        files = ((name, Path(self.modules[name])) for name in reached)
+        depths = ((file, name.count(".") - (file.name != "__init__.py")) for name, file in files)
+        return {
+            str(file.parents[depth]) for file, depth in depths if 0 <= depth < len(file.parents) - 1
+        }
+
+    @cached_property
+    def homes(self) -> dict[int, tuple[str, str]]:
+        """The module and name of each global object, by its id: the first module that had it."""
+        loaded = [name for name in loaded_modules() if name in self.modules]
+        return {
+            id(value): (module, name)
+            for module in reversed(loaded)
+            for name, value in list(vars(sys.modules[module]).items())
+            if type(value).__module__ != "builtins"
+        }
 
     @cached_property
     def sources(self) -> dict[str, bytes]:
@@ -55,7 +77,7 @@ def _importable(writable: Sequence[str]) -> dict[str, str]:
     """What a tool may import. The main script is left out: that is where keys are written."""
     modules: dict[str, str] = {}
     for root in reversed(search_path()[1]):
-        modules |= _search(root, writable)
+        modules |= search(root, writable)
     loaded = loaded_modules()
     script = os.path.realpath(loaded.get("__main__", os.devnull))
     is_ours = {top: _is_projects(top, modules) for top in {n.partition(".")[0] for n in modules}}
@@ -83,7 +105,8 @@ def _is_projects(top: str, modules: dict[str, str]) -> bool:
     return origin is None or os.path.realpath(origin) == os.path.realpath(modules.get(top, ""))
 
 
-def _search(root: str, writable: Sequence[str]) -> Iterator[tuple[str, str]]:
+def search(root: str, writable: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
+    """The modules below a folder, with their files."""
     waiting, seen = [(root, "", True)], 0
     for folder, prefix, in_package in waiting:
         try:

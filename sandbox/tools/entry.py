@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from types import SimpleNamespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,24 +16,30 @@ class Entry:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.leading: tuple[object, ...] = ()  # a dispatcher's tool name, a built-in's setup
-        self.passes = "keywords"  # or all the arguments as one "dict", or as JSON "text"
+        self.whole: str | None = None  # the parameter that takes all the arguments as one value
+        self.as_text = False  # whether that value is JSON text
+        self.positional: list[str] = []  # the parameters that cannot be passed by name
+        self.aliases: dict[str, str] = {}  # the parameters that the schema knows by another name
         self.info_parameter: str | None = None
+        self.context_parameter: str | None = None  # takes a framework's context
         self.types: dict[str, Any] = {}  # the parameters whose type is not plain JSON
-        self.fields: dict[str, Any] = {}  # the parameters whose default is a pydantic Field
-        self.module_state: dict[tuple[str, str], object] = {}  # plain globals, as the host has them
+        self.defaults: dict[
+            str, Any
+        ] = {}  # those that Python would not fill in, as pydantic Fields
+        # Globals, and their attributes, as the host has them.
+        self.module_state: dict[tuple[str, ...], object] = {}
         self.preload: tuple[str, ...] = ()
         # A built-in tool's own steps, which get `leading`: once, and before each worker's call.
         self.preparation: Callable[..., object] | None = None
         self.warm_up: Callable[..., object] | None = None
-        self._converters: dict[str, Callable[[Any], Any]] = {}
+        self._converters: dict[str, Callable[[str], Any]] = {}
 
     def prepare(self) -> None:
         """Do the work that every call would otherwise repeat."""
         for module in self.preload:
             __import__(module)
-        for (module, name), value in self.module_state.items():
-            __import__(module)
-            scope = vars(sys.modules[module])
+        for (module, *path, name), value in self.module_state.items():
+            scope = vars(imported(module, *path))
             if type(scope.get(name)) is not type(value) or scope.get(name) != value:
                 scope[name] = value
         if self.preparation:
@@ -42,7 +49,10 @@ class Entry:
         if self.types:
             from pydantic import TypeAdapter
 
-            self._converters = {n: TypeAdapter(t).validate_python for n, t in self.types.items()}
+            from sandbox.tools.hints import for_pydantic
+
+            for name, hint in self.types.items():
+                self._converters[name] = TypeAdapter(for_pydantic(hint)).validate_json
 
     def dummy(self) -> Entry:
         """Goes through the motions of a call, with no effect. A user's function is never tried."""
@@ -51,28 +61,33 @@ class Entry:
         return dummy
 
     def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
-        value = self._call(arguments, info)
-        return (
-            _settled(value)
-            if hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__")
-            else value
-        )
+        keywords = self._keywords(arguments, info)
+        value = self.function(*self.leading, *map(keywords.pop, self.positional), **keywords)
+        is_pending = hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__")
+        return _settled(value) if is_pending else value
 
-    def _call(self, arguments: dict[str, Any], info: list[Any]) -> Any:
-        keywords = {}
+    def _keywords(self, arguments: dict[str, Any], info: list[Any]) -> dict[str, Any]:
+        if self.whole:
+            arguments = {self.whole: json.dumps(arguments) if self.as_text else arguments}
+        if self.aliases:
+            arguments = {self.aliases.get(name, name): value for name, value in arguments.items()}
+        if self.context_parameter:
+            arguments[self.context_parameter] = info[2]
+        for name, convert in self._converters.items():
+            if arguments.get(name) is not None:
+                arguments[name] = convert(json.dumps(arguments[name]))
+        for name in self.defaults.keys() - arguments.keys():
+            arguments[name] = self.defaults[name].get_default(call_default_factory=True)
+        if self.context_parameter:
+            known = arguments[self.context_parameter]
+            arguments[self.context_parameter] = SimpleNamespace(
+                context=known, deps=known, tool_call_id=info[0], run_id=info[1]
+            )
         if self.info_parameter:
             from sandbox.models import CallInfo
 
-            keywords[self.info_parameter] = CallInfo(*info[:4])
-        if self.passes != "keywords":
-            whole = arguments if self.passes == "dict" else json.dumps(arguments)
-            return self.function(*self.leading, whole, **keywords)
-        for name, convert in self._converters.items():
-            if arguments.get(name) is not None:
-                arguments[name] = convert(arguments[name])
-        for name in self.fields.keys() - arguments.keys():
-            arguments[name] = self.fields[name].get_default(call_default_factory=True)
-        return self.function(*self.leading, **arguments, **keywords)
+            arguments[self.info_parameter] = CallInfo(*info[:4])
+        return arguments
 
 
 async def _settled(value: Any) -> Any:
@@ -82,7 +97,16 @@ async def _settled(value: Any) -> Any:
     return [item async for item in value] if hasattr(type(value), "__aiter__") else value
 
 
-def decorated(module: str, name: str) -> Any:
-    """The function behind `@tool`, which took over its name in the module."""
+def imported(module: str, *path: str) -> Any:
     __import__(module)
-    return getattr(sys.modules[module], name).function
+    value = sys.modules[module]
+    for name in path:
+        value = getattr(value, name)
+    return value
+
+
+def decorated(module: str, name: str) -> Any:
+    """The function behind a decorator that made a tool of it, and took over its name."""
+    from sandbox.tools.frameworks import as_tool
+
+    return as_tool(imported(module, name)).function  # type: ignore[union-attr]

@@ -16,7 +16,7 @@ from referencing.exceptions import Unresolvable
 
 from sandbox.models import Json, JsonObject
 from sandbox.tools.arguments import Location, field_name
-from sandbox.tools.structure import QUICK_OPTIONS, Structure
+from sandbox.tools.structure import Structure
 
 _SHOWN = 5
 # The library lists every way in which every branch fails, which for a recursive union doubles
@@ -79,7 +79,7 @@ def explain(structure: Structure, arguments: Json) -> str:
 
 def errors_in(structure: Structure, pointer: str, value: Json) -> Iterator[ValidationError]:
     keywords: dict[str, Any] = {
-        name: _quickly(name) for name in ("pattern", "format", "multipleOf")
+        name: _quickly(name, structure.options) for name in ("pattern", "format", "multipleOf")
     }
     if any("patternProperties" in part for part in structure.parts.values()):
         # These would match the model's keys with `re`, which has no deadline.
@@ -92,11 +92,11 @@ def errors_in(structure: Structure, pointer: str, value: Json) -> Iterator[Valid
     )
 
 
-def _quickly(keyword: str) -> Any:
+def _quickly(keyword: str, options: dict[str, Any]) -> Any:
     """Leaves a keyword to the quick validator, which has deadlines, all formats and decimals."""
 
     def check(_: object, wanted: Json, value: Json, __: object) -> Iterator[ValidationError]:
-        if not jsonschema_rs.validator_for({keyword: wanted}, **QUICK_OPTIONS).is_valid(value):
+        if not jsonschema_rs.validator_for({keyword: wanted}, **options).is_valid(value):
             yield ValidationError(keyword)
 
     return check

@@ -5,79 +5,209 @@ import functools
 import io
 import sys
 from collections.abc import Collection, Mapping
-from typing import Any
+from enum import Enum
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from sandbox.errors import ToolError
-from sandbox.redaction import looks_secret
+from sandbox.redaction import looks_secret, masked, spellings
 from sandbox.tools import variables
-from sandbox.tools.entry import Entry, decorated
+from sandbox.tools.entry import Entry, decorated, imported
+from sandbox.tools.frameworks import as_tool, is_tool
 from sandbox.tools.tool import Tool
 
 _Cached = type(functools.cache(print))
+_CODE = (FunctionType, MethodType, ModuleType, type, functools.partial)
+_LONG = 8  # characters: the other spellings of a shorter secret would turn up by chance
+
+
+class Packed(NamedTuple):
+    data: bytes
+    modules: set[str]  # that loading it imports
+    carried: frozenset[int]  # the ids of the application's objects that it holds copies of
+
+
+class Packer:
+    """For one tool, which has the secrets `granted` and may not hold the values of `withheld`.
+
+    `masks` has the placeholders of those that the policy names. `homes` has the module and name
+    of each object that the project holds as a global, by its id.
+    """
+
+    def __init__(
+        self,
+        project: Collection[str],
+        homes: Mapping[int, tuple[str, str]],
+        withheld: Mapping[str, str],
+        masks: Mapping[str, str],
+        granted: Mapping[str, str],
+    ) -> None:
+        self._granted = granted
+        self._project, self._homes, self._withheld, self._masks = project, homes, withheld, masks
+        self._spellings = {
+            spelling.encode(errors="surrogatepass"): name
+            for name, value in withheld.items()
+            for spelling in (spellings(value) if len(value) >= _LONG else [value])
+        }
+        self._by_name: dict[int, bool] = {}
+
+    def pack(self, name: str, entry: Entry) -> Packed:
+        named = variables.named_by(entry.function, self._project, self.goes_by_name)
+        for variable, value, module in named:
+            subject = f"Tool {name!r} uses {variable!r}, which"
+            if variable and isinstance(value, str):
+                self._check_text(subject, variable, value, is_copied=module is None)
+            if module and not variable.startswith("__"):
+                # The application may have set it since the import, which the template repeats.
+                entry.module_state |= self._state((module, variable), value, subject)
+            elif self.goes_by_name(value):
+                entry.module_state |= self._state(self._homes[id(value)], value, subject)
+        try:
+            data, modules = self._dump(entry, f"Tool {name!r}")
+        except ToolError:
+            # Innermost first, so that the blame falls on the value, not on a helper that names it.
+            for variable, value, module in named:
+                if variable and module is None:
+                    self._dump(value, f"Tool {name!r} uses {variable!r}, which")
+            raise
+        copied = (v.value for v in named if v.module is None and not self.goes_by_name(v.value))
+        carried = (
+            each for each in copied if not isinstance(each, (*_CODE, Tool, int, float, type(None)))
+        )
+        return Packed(
+            data, modules | {key[0] for key in entry.module_state}, frozenset(map(id, carried))
+        )
+
+    def goes_by_name(self, value: object) -> bool:
+        """Whether the template takes it from its own import, as it must a client or a lock."""
+        if id(value) not in self._homes or issubclass(type(value), _CODE):
+            return False
+        if id(value) not in self._by_name:
+            self._by_name[id(value)] = is_tool(value)
+            if not is_tool(value):
+                try:
+                    is_clean = not self._secret_in(_Pickler(self).dumps(value))
+                except Exception:
+                    is_clean = False
+                self._by_name[id(value)] = not is_clean
+        return self._by_name[id(value)]
+
+    def home(self, value: object) -> tuple[str, str]:
+        return self._homes[id(value)]
+
+    def _check_text(self, subject: str, variable: str, text: str, *, is_copied: bool) -> None:
+        held = [name for name, value in self._withheld.items() if value in text]
+        if held and not any(name in self._granted for name in held):
+            raise _leak(f"{subject} holds the secret {held[0]}", held[0])
+        if (
+            is_copied
+            and not held
+            and text not in self._granted.values()
+            and looks_secret(variable, text)
+        ):
+            raise _leak(f"{subject} looks like a secret", variable.upper())
+
+    def _state(
+        self, path: tuple[str, ...], value: object, subject: str
+    ) -> dict[tuple[str, ...], object]:
+        """Plain data as a whole, and of the project's own objects the attributes that are."""
+        if not self._is_ours(value) or isinstance(value, Enum):
+            parts = {path: value}
+        else:
+            parts = {(*path, name): held for name, held in vars(value).items()}
+        state = {}
+        for place, held in parts.items():
+            if self._is_data(held):
+                # What was derived from a secret is left to the import, which has the placeholder.
+                if not (name := self._secret_in(_MaskingPickler(self, self._masks).dumps(held))):
+                    state[place] = held
+                elif place == path and name not in self._granted:
+                    raise _leak(f"{subject} holds the secret {name}", name)
+        return state
+
+    def _is_ours(self, value: object) -> bool:
+        kind = type(value)
+        return (
+            kind.__module__ in self._project
+            and "<" not in kind.__qualname__
+            and hasattr(value, "__dict__")
+        )
+
+    def _is_data(self, value: Any, depth: int = 0) -> bool:
+        if type(value) is dict:
+            value = list(value.items())
+        elif self._is_ours(value) and type(value).__eq__ is not vars(object)["__eq__"]:  # a record
+            value = [] if isinstance(value, Enum) else list(vars(value).values())
+        if type(value) in (list, tuple, set, frozenset):
+            return depth < 20 and all(self._is_data(item, depth + 1) for item in value)
+        is_simple = type(value).__module__.partition(".")[0] in ("pathlib", "datetime", "decimal")
+        is_member = isinstance(value, Enum) and self._is_ours(value)
+        return (
+            is_simple or is_member or value is None or type(value) in (str, bytes, int, float, bool)
+        )
+
+    def _dump(self, value: object, subject: str) -> tuple[bytes, set[str]]:
+        pickler = _Pickler(self)
+        try:
+            data = pickler.dumps(value)
+            if self._secret_in(data):
+                data = _MaskingPickler(self, self._masks).dumps(value)
+        except Exception as error:
+            raise ToolError(
+                f"{subject} cannot be sent to a confined process ({error}). Create the object "
+                "inside the function or at the top of an imported module, or give the tool "
+                "`runs_in: host` in the policy."
+            ) from None
+        if name := self._secret_in(data):
+            raise _leak(f"{subject} holds the secret {name}", name)
+        return data, pickler.modules
+
+    def _secret_in(self, data: bytes) -> str | None:
+        return next((name for spelling, name in self._spellings.items() if spelling in data), None)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, packer: Packer) -> None:
+        self._packer, self._buffer = packer, io.BytesIO()
+        self.modules: set[str] = set()
+        super().__init__(self._buffer)
+
+    def dumps(self, value: object) -> bytes:
+        self.dump(value)
+        return self._buffer.getvalue()
+
     def reducer_override(self, value: Any) -> Any:
         if value is dataclasses.MISSING:  # compared by identity
             return getattr, (dataclasses, "MISSING")
-        if callable(value) and variables.is_imported(value):
+        if self._packer.goes_by_name(value):
+            self.modules.add(self._packer.home(value)[0])
+            return imported, self._packer.home(value)
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+        elif callable(value) and variables.is_imported(value):
             name = getattr(value, "__qualname__", "")
             holder = getattr(sys.modules[value.__module__], name, None)
-            if isinstance(holder, Tool) and holder.function is value:
+            if "<" not in name:
+                self.modules.add(value.__module__)
+            if (tool := as_tool(holder)) and tool.function is value:
                 return decorated, (value.__module__, name)
         elif isinstance(value, _Cached):
             return functools.cache, (value.__wrapped__,)
         return super().reducer_override(value)
 
 
-def pack(
-    name: str,
-    entry: Entry,
-    project: Collection[str],
-    withheld: Mapping[str, str],
-    granted: Collection[str],
-) -> bytes:
-    """`withheld` is the host's secrets by name; `granted` is the values of the tool's own."""
-    withheld = {variable: value for variable, value in withheld.items() if value not in granted}
-    # Innermost first, so that the blame falls on the value and not on a helper that names it.
-    for variable, value, module in variables.named_by(entry.function, project):
-        subject = f"Tool {name!r} uses {variable!r}, which"
-        if module is None:
-            _dump(value, subject, withheld)
-            if isinstance(value, str) and value not in granted and looks_secret(variable, value):
-                raise _leak(f"{subject} looks like a secret", variable.upper())
-        elif _is_data(value) and not variable.startswith("__"):
-            # The application may have set it since the import, which the template would not see.
-            _dump(value, subject, withheld)
-            entry.module_state[module, variable] = value
-    return _dump(entry, f"Tool {name!r}", withheld)
+class _MaskingPickler(_Pickler):
+    def __init__(self, packer: Packer, masks: Mapping[str, str]) -> None:
+        super().__init__(packer)
+        self._masks = masks
 
-
-def _is_data(value: object, depth: int = 0) -> bool:
-    if type(value) is dict:
-        value = list(value.items())
-    if isinstance(value, list | tuple | set | frozenset) and type(value).__module__ == "builtins":
-        return depth < 20 and all(_is_data(item, depth + 1) for item in value)
-    is_simple = type(value).__module__.partition(".")[0] in ("pathlib", "datetime", "decimal")
-    return is_simple or value is None or type(value) in (str, bytes, int, float, bool)
-
-
-def _dump(value: object, subject: str, withheld: Mapping[str, str]) -> bytes:
-    buffer = io.BytesIO()
-    try:
-        _Pickler(buffer).dump(value)
-    except Exception as error:
-        raise ToolError(
-            f"{subject} cannot be sent to a confined process ({error}). Create the object inside "
-            "the function, or give the tool `runs_in: host` in the policy."
-        ) from None
-    data = buffer.getvalue()
-    for variable, secret in withheld.items():
-        if secret.encode(errors="surrogatepass") in data:
-            raise _leak(f"{subject} holds the secret {variable}", variable)
-    return data
+    def persistent_id(self, value: object) -> str | None:
+        """The only hook that pickle offers for text."""
+        if type(value) is str and (changed := masked(value, self._masks)) != value:
+            return changed
+        return None
 
 
 def _leak(problem: str, variable: str) -> ToolError:

@@ -5,11 +5,12 @@ import json
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from sandbox.models import CallInfo, Json, JsonObject
 from sandbox.text import did_you_mean
+from sandbox.tools.entry import Entry
 from sandbox.tools.structure import admits_more
 
 Parameter = inspect.Parameter
@@ -23,24 +24,71 @@ _FITTING_TYPES: dict[object, set[str]] = {
     list: {"array"},
     dict: {"object"},
 }
+_CONTEXTS = {
+    ("agents", "RunContextWrapper"),
+    ("agents", "ToolContext"),
+    ("pydantic_ai", "RunContext"),
+}
 
 
 class Signature:
     """The parameters that a model fills in. Problems are raised as ValueError."""
 
     def __init__(self, function: Callable[..., Any], skip: int = 0) -> None:
-        parameters = _parameters(function)
-        self.info_parameter = next((p.name for p in parameters if _is_info(p.annotation)), None)
-        self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._all = _parameters(function)[skip:]
+        self._info = next((p.name for p in self._all if _is_info(p.annotation)), None)
+        self._context = next((p for p in self._all[:1] if _is_context(p.annotation)), None)
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in self._all)
         self.parameters = {
             p.name: p
-            for p in parameters[skip:]
-            if p.name != self.info_parameter and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            for p in self._all
+            if p.name != self._info and p is not self._context
+            if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
         }
+
+    def bind(self, entry: Entry) -> None:
+        """Tell `entry` how to hand each argument to the function."""
+        self._bind(entry, self.parameters.values())
+        entry.positional = [p.name for p in self._all if p.kind is p.POSITIONAL_ONLY]
+        for name, parameter in self.parameters.items():
+            if field := _field(parameter):
+                if isinstance(field.validation_alias, str):
+                    entry.aliases[field.validation_alias] = name
+                if not field.is_required():
+                    entry.defaults[name] = field
+
+    def bind_whole(self, entry: Entry, *, convert: bool) -> None:
+        """The same, where the first parameter takes all the arguments."""
+        first = list(self.parameters.values())[:1]
+        if not first and not self._takes_any:
+            raise ValueError("a dispatcher takes the tool's name and then its arguments")
+        self._bind(entry, first if convert else ())
+        for whole in first:
+            entry.whole, entry.as_text = whole.name, whole.annotation is str
+            in_order = self._all[: self._all.index(whole) + 1]
+            entry.positional = [p.name for p in in_order if p.kind is not p.KEYWORD_ONLY]
+
+    def _bind(self, entry: Entry, converted: Iterable[Parameter]) -> None:
+        entry.info_parameter = self._info
+        hints = {p.name: p.annotation for p in converted}
+        if self._context:
+            entry.context_parameter = self._context.name
+            hints[self._context.name] = next(iter(get_args(self._context.annotation)), Any)
+        entry.types = {name: hint for name, hint in hints.items() if not _is_json(hint)}
+        if self._context and self._context.name in entry.types:
+            _check_context(entry.types[self._context.name])
+
+    def needs(self, name: str) -> bool:
+        if not (parameter := self.parameters.get(name)):
+            return True
+        field = _field(parameter)
+        return bool(field.is_required() if field else parameter.default is EMPTY)
 
     def schema(self, descriptions: Mapping[str, str]) -> JsonObject:
         from pydantic import PydanticUserError, TypeAdapter
         from pydantic.json_schema import GenerateJsonSchema
+
+        from sandbox.tools.hints import for_pydantic
 
         class Untitled(GenerateJsonSchema):
             ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
@@ -52,7 +100,7 @@ class Signature:
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in self.parameters.values()]
         shape.__signature__ = inspect.Signature(parameters)
         shape.__annotations__ = {
-            p.name: p.annotation for p in parameters if p.annotation is not EMPTY
+            p.name: for_pydantic(p.annotation) for p in parameters if p.annotation is not EMPTY
         }
         try:
             schema = TypeAdapter(shape).json_schema(schema_generator=Untitled)
@@ -67,20 +115,18 @@ class Signature:
     def check(self, schema: JsonObject, filled: set[str]) -> None:
         """Make sure that whatever passes the schema can be handed to the function."""
         properties = schema.get("properties", {})
-        if self.info_parameter in properties:
-            raise ValueError(f"{self.info_parameter!r} is a CallInfo: take it out of the schema")
-        if admits_more(schema) and not self.takes_any:
+        if self._info in properties:
+            raise ValueError(f"{self._info!r} is a CallInfo: take it out of the schema")
+        if admits_more(schema) and not self._takes_any:
             raise ValueError("the schema admits extra arguments, but the function has no **kwargs")
         for name in properties:
-            if name not in self.parameters and not self.takes_any:
+            if name not in self.parameters and not self._takes_any:
                 raise ValueError(
                     f"the schema has {name!r}, which the function does not take."
                     + did_you_mean(name, self.parameters)
                 )
         is_flat = not {"$ref", "allOf", "anyOf", "oneOf"} & schema.keys()
         for name, parameter in self.parameters.items():
-            if parameter.kind is parameter.POSITIONAL_ONLY:
-                raise ValueError(f"{name!r} is positional-only, but arguments are passed by name")
             if is_flat:
                 _check(
                     parameter, properties.get(name), name in (*schema.get("required", ()), *filled)
@@ -93,13 +139,6 @@ class Signature:
             if name in self.parameters
             for default in _json_default(self.parameters[name])
         }
-
-    def rich_types(self) -> dict[str, Any]:
-        return {n: p.annotation for n, p in self.parameters.items() if not _is_json(p.annotation)}
-
-    def fields(self) -> dict[str, Any]:
-        defaults = {name: parameter.default for name, parameter in self.parameters.items()}
-        return {name: value for name, value in defaults.items() if hasattr(value, "get_default")}
 
 
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:
@@ -148,6 +187,40 @@ def _json_default(parameter: Parameter) -> list[Json]:
         return []
 
 
+def _field(parameter: Parameter) -> Any:
+    """pydantic's view of a parameter, where it has a Field or cannot be left out by name."""
+    notes = (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))
+    if parameter.kind is not parameter.POSITIONAL_ONLY and not any(
+        hasattr(note, "get_default") for note in notes
+    ):
+        return None
+    from pydantic.fields import FieldInfo
+
+    if parameter.default is EMPTY:
+        return FieldInfo.from_annotation(parameter.annotation)
+    return FieldInfo.from_annotated_attribute(parameter.annotation, parameter.default)
+
+
+def _is_context(annotation: object) -> bool:
+    kind = get_origin(annotation) or annotation
+    package = getattr(kind, "__module__", "").partition(".")[0]
+    return (package, getattr(kind, "__name__", "")) in _CONTEXTS
+
+
+def _check_context(hint: Any) -> None:
+    from pydantic import PydanticUserError, TypeAdapter
+
+    from sandbox.tools.hints import for_pydantic
+
+    try:
+        TypeAdapter(for_pydantic(hint))
+    except PydanticUserError:
+        raise ValueError(
+            f"its {inspect.formatannotation(hint)} cannot be made from the run's context, which "
+            "is JSON. Keep clients and connections in the tool's module."
+        ) from None
+
+
 def _is_info(annotation: object) -> bool:
     return annotation is CallInfo or CallInfo in get_args(annotation)
 
@@ -155,7 +228,8 @@ def _is_info(annotation: object) -> bool:
 def _is_json(annotation: object) -> bool:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        validates = any(hasattr(note, "__get_pydantic_core_schema__") for note in arguments[1:])
+        marks = ("__get_pydantic_core_schema__", "strip_whitespace")  # of what changes a value
+        validates = any(hasattr(note, mark) for note in arguments[1:] for mark in marks)
         return _is_json(arguments[0]) and not validates
     if origin is Literal:
         return all(_is_json(type(value)) for value in arguments)
@@ -163,5 +237,4 @@ def _is_json(annotation: object) -> bool:
         return False
     if origin in (list, dict, Union, types.UnionType):
         return all(map(_is_json, arguments))
-    plain = (EMPTY, Any, object, None, types.NoneType, *_FITTING_TYPES)
-    return annotation in plain or typing.is_typeddict(annotation)
+    return annotation in (EMPTY, Any, object, None, types.NoneType, *_FITTING_TYPES)

@@ -1,17 +1,19 @@
 """Finds the parts of a JSON Schema that apply to a value, and to what the value holds."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote
 
 import jsonschema_rs
+from pydantic_core import SchemaValidator
 
 from sandbox.models import Json, JsonObject
 from sandbox.tools import patterns
 
 _ADMITS_MORE = ("additionalProperties", "unevaluatedProperties", "patternProperties")
-QUICK_OPTIONS: dict[str, Any] = {
+_OPTIONS: dict[str, Any] = {
     "validate_formats": True,
     "offline": True,
     "keywords": {"pattern": patterns.Pattern},
@@ -19,12 +21,27 @@ QUICK_OPTIONS: dict[str, Any] = {
 }
 
 
+def _as_pydantic_reads(kind: str, start: str) -> Callable[[str], bool]:
+    """`start` keeps out other readings, such as a number of seconds, which rules would misread."""
+    validator = SchemaValidator({"type": kind})
+    return lambda text: bool(re.match(start, text)) and validator.isinstance_python(text)
+
+
+# Where the schema comes from type hints, a time needs no zone and no seconds, as in Python.
+_PYDANTICS_FORMATS = {
+    "date-time": _as_pydantic_reads("datetime", r"\d{4}-"),
+    "time": _as_pydantic_reads("time", r"\d\d:"),
+    "duration": _as_pydantic_reads("timedelta", r"-?P"),
+}
+
+
 class Structure:
     """A schema, with its parts by JSON pointer. Raises ValueError if it cannot be compiled."""
 
-    def __init__(self, schema: JsonObject) -> None:
+    def __init__(self, schema: JsonObject, is_generated: bool = False) -> None:
         self.schema = schema
-        self.is_valid = jsonschema_rs.validator_for(schema, **QUICK_OPTIONS).is_valid
+        self.options = _OPTIONS | ({"formats": _PYDANTICS_FORMATS} if is_generated else {})
+        self.is_valid = jsonschema_rs.validator_for(schema, **self.options).is_valid
         self.parts = dict(_objects("#", schema))
         self.shape = lru_cache(1024)(lambda *pointers: Shape(self, pointers))
 
@@ -60,7 +77,7 @@ class Structure:
 
     @cached_property
     def _validators(self) -> jsonschema_rs.ValidatorMap:
-        return jsonschema_rs.validator_map_for(self.schema, **QUICK_OPTIONS)
+        return jsonschema_rs.validator_map_for(self.schema, **self.options)
 
 
 class Shape:

@@ -30,6 +30,9 @@ class Tool(Generic[P, R]):
         self.name: str = name or getattr(inner, "__name__", type(inner).__name__)
         self.description = description
         self.dispatches = False  # the function serves many tools, and takes the name first
+        self.takes_dict = False  # the function takes all the arguments as one value
+        self.source: object = None  # the framework's tool that this was made of
+        self.unsupported: list[str] = []  # that tool's own checks, which would not be applied
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function directly, with no gate."""
@@ -62,7 +65,7 @@ class Tool(Generic[P, R]):
                 raise ToolError(f"Tool {name!r} has a definition but no function.")
             schema = definition.get("parameters") or {"type": "object", "properties": {}}
             made = Tool(function, schema, name=name, description=definition.get("description"))
-            made.dispatches = not isinstance(functions, Mapping)
+            made.dispatches = made.takes_dict = not isinstance(functions, Mapping)
             tools.append(made)
         return tools
 

@@ -18,8 +18,8 @@ _WALKED = (dict, list, float)
 class Validator:
     """Raises ValueError for a schema that is not valid. `defaults` are the function's own."""
 
-    def __init__(self, schema: JsonObject, defaults: JsonObject) -> None:
-        self.structure = Structure(schema)
+    def __init__(self, schema: JsonObject, defaults: JsonObject, is_generated: bool) -> None:
+        self.structure = Structure(schema, is_generated)
         self._defaults = defaults
         # Every name that the schema declares, at any depth.
         self.names = {

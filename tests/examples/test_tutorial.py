@@ -71,3 +71,7 @@ raise SystemExit("never run")
     assert 'network: ["weather.test"]\n    secrets: ["WEATHER_KEY"]' in policy
     assert "OPENAI_API_KEY" not in policy
     assert "model.test" not in policy
+    assert 'WEATHER_KEY: ["weather.test"]' in policy
+    assert cli("policy", "check").returncode == 0
+    (tmp_path / "policy.yaml").write_text(policy.replace("  weather:", "  wether:"))
+    assert "No tool is named 'wether'" in cli("policy", "check").stderr

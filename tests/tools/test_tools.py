@@ -262,9 +262,7 @@ def test_a_project_with_a_script_modules_and_an_env_file(tmp_path):
     printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path)
     from_script, peeks, first, second = json.loads(printed)
     assert from_script == [0, 2, 4]
-    assert [peek.partition(":")[0] for peek in peeks] == ["FileNotFoundError"] + [
-        "PermissionError"
-    ] * 3
+    assert [peek.partition(":")[0] for peek in peeks] == ["NotGranted"] + ["PermissionError"] * 3
     assert first[:3] == second[:3] == [4, "late", True]
     assert first[3] != second[3]
     assert (tmp_path / "top-level-runs").read_text() == "once"

@@ -1,0 +1,1 @@
+"""The tools of a web shop's support agent."""

@@ -1,0 +1,63 @@
+"""The user's tools that share one template. This is what the template unpickles."""
+
+from __future__ import annotations
+
+import io
+import pickle  # nosec B403  # pickles only ever travel from the host to here
+from types import CoroutineType
+
+from sandbox.tools.entry import Entry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from sandbox.tools.view import View
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, masked: object) -> object:
+        """See `packing`, which sends text this way once it has put placeholders into it."""
+        return masked
+
+
+class Bundle:
+    """The entries stay pickled until the view is in place, since loading one imports its code."""
+
+    def __init__(self, view: View, pickles: dict[str, bytes]) -> None:
+        self._view, self._pickles = view, pickles
+        self._entries: dict[str, Entry] = {}
+        self._failures: dict[str, BaseException] = {}
+
+    def prepare(self) -> None:
+        self._view.install()
+        for name, data in self._pickles.items():
+            try:
+                entry = _Unpickler(io.BytesIO(data)).load()
+                entry.prepare()
+                self._view.check()
+                self._entries[name] = entry
+            except BaseException as error:  # which must not take the other tools with it
+                self._failures[name] = error
+                if len(self._failures) == len(self._pickles):
+                    raise
+        self._view.is_importing = False
+
+    def dummy(self) -> Entry:
+        return Entry(print).dummy()
+
+    def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
+        if info[4] in self._failures:
+            raise self._failures[info[4]]
+        self._view.check()
+        try:
+            value = self._entries[info[4]](arguments, info)
+        finally:
+            self._view.check()
+        return self._checked(value) if isinstance(value, CoroutineType) else value
+
+    async def _checked(self, pending: Any) -> Any:
+        try:
+            return await pending
+        finally:
+            self._view.check()

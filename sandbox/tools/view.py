@@ -1,0 +1,173 @@
+"""A tool's view of the environment and of `.env`. This runs in the tool's own process.
+
+A variable that the application has and the tool lacks would send the tool to its code's default,
+so reading one fails the call. This guards against mistakes only: the values are not here at all.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import UserDict
+from importlib.machinery import PathFinder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from typing import Any
+
+_PLUMBING = ("os", "collections", "collections.abc", __name__)
+
+
+class NotGranted(BaseException):
+    """Not an `Exception`, so that the tool's own error handling does not carry on without it."""
+
+
+class View:
+    def __init__(
+        self,
+        withheld: Mapping[str, str],
+        dotenv_path: str,
+        dotenv: Mapping[str, str | None],
+    ) -> None:
+        self.withheld = withheld  # each name with its kind: "setting", "secret" or "machine"
+        self._dotenv_path = dotenv_path
+        self._dotenv = dotenv  # every name in the file; a withheld one has no value
+        self._application_folder = os.getcwd()
+        self.is_importing = True
+        self._missed: set[str] = set()
+
+    def install(self) -> None:
+        view = self
+
+        class Environ(type(os.environ)):  # type: ignore[misc]
+            def __getitem__(self, name: Any) -> Any:
+                try:
+                    return super().__getitem__(name)
+                except KeyError:
+                    view.read([os.fsdecode(name)])
+                    raise
+
+        for environ in (os.environ, getattr(os, "environb", os.environ)):
+            environ.__class__ = Environ
+        os.environ.pop("PYTHON_DOTENV_DISABLED", None)
+        patches = {"dotenv.main": self._patch_dotenv, "pydantic_settings": self._patch_pydantic}
+        sys.meta_path.insert(0, _AfterImport(patches))
+
+    def read(self, names: Iterable[str]) -> None:
+        """Libraries may look for what describes the machine, and do without it."""
+        for name in self.withheld.keys() & names:
+            if self.withheld[name] != "machine" or _asked_by_project():
+                self._missed.add(name)
+        self.check()
+
+    def check(self) -> None:
+        """Raises again what a bare `except`, or another thread, has swallowed."""
+        if self._missed:
+            raise NotGranted(self.advice(self._missed)) from None
+
+    def advice(self, names: Iterable[str]) -> str:
+        names = sorted(names)
+        secrets = [name for name in names if self.withheld[name] == "secret"]
+        settings = [name for name in names if name not in secrets]
+        lines = [f"`settings: [{', '.join(settings)}]` to the policy"] * bool(settings)
+        lines += [f"`secrets: [{', '.join(secrets)}]` to each tool that uses them"] * bool(secrets)
+        return (
+            f"The tool's code reads {', '.join(names)}, which the application has and the policy "
+            f"does not pass on. Add {', and '.join(lines)}."
+        )
+
+    def _patch_dotenv(self, module: Any) -> None:
+        view, parse, load = self, module.DotEnv.dict, module.DotEnv.set_as_environment_variables
+
+        def values(file: Any) -> Any:
+            path = os.fspath(file.dotenv_path or "")
+            places = (os.path.join(folder, path) for folder in ("", self._application_folder))
+            is_ours = path and self._dotenv_path in map(os.path.realpath, places)
+            return _Dotenv(view, self._dotenv) if is_ours else parse(file)
+
+        def load_unless_done(file: Any) -> Any:
+            # The application ran the same import, so its environment already shows the effect.
+            return self.is_importing or load(file)
+
+        module.DotEnv.dict, module.DotEnv.set_as_environment_variables = values, load_unless_done
+
+    def _patch_pydantic(self, module: Any) -> None:
+        """It copies the whole environment, and then looks each field up in the copy."""
+        collect = module.EnvSettingsSource.__call__
+
+        def collect_or_fail(source: Any) -> Any:
+            asked = source.env_vars = _Recording(source.env_vars)
+            found = collect(source)
+            joint = source.env_nested_delimiter
+            starts = tuple(name + joint for name in asked.names) if joint else ()
+            for name in self.withheld.keys() - os.environ.keys():
+                spelled = name if source.case_sensitive else name.lower()
+                if spelled in asked.names or spelled.startswith(starts):
+                    self._missed.add(name)
+            self.check()
+            return found
+
+        module.EnvSettingsSource.__call__ = collect_or_fail
+
+
+class _Dotenv(UserDict[str, "str | None"]):
+    def __init__(self, view: View, values: Mapping[str, str | None]) -> None:
+        self._view, self._lacking = view, view.withheld.keys() & values
+        self.data = {name: value for name, value in values.items() if name not in self._lacking}
+
+    def __contains__(self, name: object) -> bool:
+        self._view.read(self._lacking & {name})
+        return name in self.data
+
+    def __missing__(self, name: str) -> None:
+        self._view.read(self._lacking & {name})
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        if _asked_by_project():  # for a copy, in which nothing would be missed any more
+            self._view.read(self._lacking)
+        return iter(self.data)
+
+    def __copy__(self) -> dict[str, str | None]:
+        return dict(self)
+
+    copy = __copy__  # type: ignore[assignment]
+
+    def __or__(self, other: Any) -> Any:
+        return {**self, **other}
+
+    def __ror__(self, other: Any) -> Any:
+        return {**other, **self}
+
+
+class _Recording(dict[str, object]):
+    def __init__(self, values: Mapping[str, object]) -> None:
+        super().__init__(values)
+        self.names: set[str] = set()
+
+    def get(self, name: str, default: object = None) -> object:
+        self.names.add(name)
+        return super().get(name, default)
+
+
+class _AfterImport:
+    """Patches a library if the tool imports it."""
+
+    def __init__(self, patches: dict[str, Callable[[Any], None]]) -> None:
+        self._patches = patches
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name in self._patches else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (execute(module), self._patches[name](module))
+        return spec
+
+
+def _asked_by_project() -> bool:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in _PLUMBING:
+        frame = frame.f_back
+    libraries = ("<frozen", os.path.dirname(os.path.dirname(__file__)), *sys.path)
+    return not frame.f_code.co_filename.startswith(libraries)
