@@ -1,9 +1,11 @@
 """The files that every tool may read: the interpreter, and the system's programs and libraries."""
 
+import glob
 import os
 import site
 import sys
 import sysconfig
+from contextlib import suppress
 from functools import cache
 
 from sandbox.grants import inside
@@ -18,8 +20,13 @@ _SYSTEM = """
     /sys/devices/system/cpu /etc/ld.so.cache /etc/localtime /etc/timezone /etc/os-release
     /etc/debian_version /etc/mime.types /etc/protocols /etc/services /etc/fonts /etc/ssl/certs
     /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/ca-certificates /etc/pki/ca-trust
-    /etc/pki/tls/certs /etc/pki/tls/openssl.cnf /etc/crypto-policies
+    /etc/pki/tls/certs /etc/pki/tls/openssl.cnf /etc/crypto-policies /etc/terminfo
+    /proc/loadavg /proc/uptime /proc/vmstat /proc/cgroups /etc/maven/m2.conf /etc/maven/logging
 """.split()
+# Java's settings, but not its `management` folder, which can hold passwords.
+_PATTERNS = ("/etc/java*/*.*", "/etc/java*/security", "/etc/java/*/*/conf/security")
+# Programs size their pools and caches by these.
+_CGROUP_LIMITS = ("cpu.max", "cpu.cfs_*_us", "memory.max", "memory.limit_in_bytes")
 
 
 @cache
@@ -27,6 +34,7 @@ def readable() -> tuple[str, ...]:
     prefixes = ("/", "/usr", "/usr/local", sys.base_prefix, sys.prefix)
     paths = [os.path.join(prefix, name) for prefix in prefixes for name in _UNDER_PREFIX]
     paths += [*_SYSTEM, f"/etc/python3.{sys.version_info.minor}", PACKAGE, *_library_folders()]
+    paths += [path for pattern in (*_PATTERNS, *_cgroup_patterns()) for path in glob.glob(pattern)]
     return outermost([os.path.realpath(path) for path in paths if os.path.exists(path)])
 
 
@@ -43,6 +51,16 @@ def outermost(paths: list[str]) -> tuple[str, ...]:
         if not kept or not inside(path, kept[-1]):
             kept.append(path)
     return tuple(kept)
+
+
+def _cgroup_patterns() -> list[str]:
+    """In a container, the top folder is the process's own group."""
+    folders = {"/sys/fs/cgroup", "/sys/fs/cgroup/cpu", "/sys/fs/cgroup/memory"}
+    with suppress(OSError), open("/proc/self/cgroup", "rb") as file:
+        for line in os.fsdecode(file.read()).splitlines():
+            _, controller, group = line.split(":", 2)
+            folders.add(glob.escape(f"/sys/fs/cgroup/{controller}{group}"))
+    return [os.path.join(folder, name) for folder in folders for name in _CGROUP_LIMITS]
 
 
 @cache

@@ -13,7 +13,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_SUPERVISED = "chmod fchmod utime fork kill killpg mkdir mkfifo rename replace link symlink"
+_SUPERVISED = """
+    chmod fchmod utime fork kill killpg mkdir mkfifo rename replace link symlink
+    stat lstat access readlink chdir listdir scandir remove unlink rmdir
+"""
+_ON_SOCKETS = "connect connect_ex bind listen getsockname"
 _set_handler = _signal.signal
 
 
@@ -27,7 +31,7 @@ def _shield_and_set_handler(number: int, handler: object) -> Any:
         import socket
 
         _signal.signal = _set_handler
-        for owner, names in ((os, _SUPERVISED), (socket.socket, "connect connect_ex")):
+        for owner, names in ((os, _SUPERVISED), (socket.socket, _ON_SOCKETS)):
             for name in names.split():
                 setattr(owner, name, _shielded(getattr(owner, name)))
     return _set_handler(number, handler)
@@ -42,7 +46,12 @@ def _shielded(function: Any) -> Any:
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, before)
 
-    for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+    for abilities in (
+        os.supports_fd,
+        os.supports_dir_fd,
+        os.supports_follow_symlinks,
+        os.supports_effective_ids,
+    ):
         if function in abilities:
             abilities.add(call)
     return call

@@ -3,28 +3,34 @@
 import errno
 import os
 import re
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_int
 
-from seccompy.notify import AddFdFlag, Listener, Notification, RespFlag
+from seccompy.notify import AddFdFlag, Listener, RespFlag
 
 from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.procfs import read_fields
+from sandbox.isolation.linux.questions import Question
 
 AT_FDCWD = -100
+MOST_HELPERS = 128  # threads of the host that work for one call
 _PATH_MAX = 4096
 _OWN = re.compile(r"^/proc/(?:thread-)?self/|^/dev/(?=fd/)")
 _STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+
+_counting = threading.Lock()
 
 
 class Caller:
     """Whatever is read from its memory is a copy: the supervisor acts on that copy by itself."""
 
-    def __init__(self, listener: Listener, asked: Notification, name: str, group: Group) -> None:
+    def __init__(self, listener: Listener, asked: Question, name: str, group: Group) -> None:
         self._listener = listener
         self._id = asked.id
-        self.thread = asked.pid
-        self.arguments = asked.args
+        self.thread = asked.thread
+        self.arguments = asked.arguments
         self.name = name
         self.group = group
 
@@ -70,6 +76,25 @@ class Caller:
         """Call before acting: if the thread has died, its id may now be another's."""
         if not self._listener.valid(self._id):
             raise failure(errno.ESRCH)
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        """For work that may wait, which must not hold up the supervisor."""
+        group = self.group
+
+        def run() -> None:
+            try:
+                work()
+            except (OSError, ValueError, RuntimeError) as error:
+                self.answer(getattr(error, "errno", None) or errno.ETIMEDOUT)
+            finally:
+                with _counting:
+                    group.helpers -= 1
+
+        with _counting:
+            if group.helpers >= MOST_HELPERS:
+                raise failure(errno.ENOBUFS)
+            group.helpers += 1
+        threading.Thread(target=run, name="sandbox-helper", daemon=True).start()
 
     def replace_descriptor(self, number: int, ours: int, flags: int) -> None:
         self._listener.addfd(self._id, ours, flags=AddFdFlag.SETFD, newfd=number, newfd_flags=flags)

@@ -61,7 +61,7 @@ class Meter:
     def _has_too_much_memory(self, members: list[int]) -> bool:
         self._samples += 1
         if self._samples % _SAMPLES_PER_BUFFER_COUNT == 0:
-            self._buffers = _buffers(members)
+            self._buffers = _buffers(members) + _backlogs(self._group)
         allowed = self._limits.memory + self._inherited - self._group.shared_memory - self._buffers
         used = sum(_memory(pid, exact=False) for pid in members)
         # Forks share pages. The exact share is slow to read, and is read twice because a child
@@ -159,6 +159,15 @@ def _buffers(members: list[int]) -> int:
         elif inode in tcp:
             sizes[inode] = tcp[inode].queued
     return sum(sizes.values())
+
+
+def _backlogs(group: Group) -> int:
+    """The same for connections to its listeners that no process holds."""
+    listeners = group.listeners.copy()
+    ports = {listener.port for listener in listeners.values() if listener.port}
+    names = {b"socket-%d" % inode for inode, listener in listeners.items() if not listener.port}
+    waiting = procfs.unaccepted_unix_sockets(names) if names else 0
+    return waiting * _SOCKET_BUFFER + (procfs.unheld_tcp_bytes(ports) if ports else 0)
 
 
 def _free_space(folder: str) -> tuple[int, tuple[int, int]]:

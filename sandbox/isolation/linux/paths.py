@@ -22,6 +22,7 @@ _WRITE = (
     | AccessFS.MAKE_DIR
     | AccessFS.MAKE_REG
     | AccessFS.MAKE_FIFO
+    | AccessFS.MAKE_SOCK
     | AccessFS.MAKE_SYM
 )
 _GUARDED = _READ | AccessFS.REMOVE_DIR | AccessFS.REMOVE_FILE  # `writes.py` does the rest

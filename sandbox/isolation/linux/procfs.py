@@ -1,6 +1,7 @@
 """Reads /proc. A process can end at any moment, so what is gone reads as empty."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,6 +15,10 @@ def group_of(pid: int | str) -> int | None:
     with suppress(ValueError, OSError, OverflowError):
         return os.getpgid(int(pid))
     return None
+
+
+def process_of(thread: int) -> int | None:
+    return read_fields(f"/proc/{thread}/status").get("Tgid")
 
 
 def read_fields(path: str) -> dict[str, int]:
@@ -48,18 +53,31 @@ def open_files(folder: str) -> dict[str, os.stat_result]:
 
 def tcp_sockets() -> dict[int, TcpSocket]:
     """Those that listen, connect or are connected, by inode. Reading them takes milliseconds."""
-    lines = [
-        line for name in ("tcp", "tcp6") for line in _read(f"/proc/net/{name}").splitlines()[1:]
-    ]
-    return {
-        int(row[9]): TcpSocket(row[3] == b"02", sum(int(n, 16) for n in row[4].split(b":")))
-        for row in map(bytes.split, lines)
-    }
+    return {int(row[9]): TcpSocket(row[3] == b"02", _queued(row)) for row in _rows("tcp", "tcp6")}
+
+
+def unheld_tcp_bytes(ports: Collection[int]) -> int:
+    """What is queued to or from these ports, in sockets that are closed or not yet accepted."""
+    rows = (row for row in _rows("tcp", "tcp6") if row[9] == b"0")
+    return sum(_queued(row) for row in rows if any(int(end[-4:], 16) in ports for end in row[1:3]))
+
+
+def unaccepted_unix_sockets(names: Collection[bytes]) -> int:
+    """How many connections wait at the listeners whose files have these names."""
+    return sum(row[6:7] == [b"0"] and os.path.basename(row[-1]) in names for row in _rows("unix"))
 
 
 def setting(name: str) -> int:
     """The number in a file of /proc/sys, or 0 if this kernel does not show it."""
     return int(_read(f"/proc/sys/{name}") or 0)
+
+
+def _rows(*tables: str) -> list[list[bytes]]:
+    return [line.split() for name in tables for line in _read(f"/proc/net/{name}").splitlines()[1:]]
+
+
+def _queued(row: list[bytes]) -> int:
+    return sum(int(amount, 16) for amount in row[4].split(b":"))
 
 
 def _read(path: str) -> bytes:

@@ -2,7 +2,6 @@
 
 import errno
 import struct
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -10,10 +9,12 @@ from seccompy.notify import Listener
 
 from sandbox import pidfd
 from sandbox.grants import Grants
-from sandbox.isolation.linux import egress, metadata, syscalls, writes
+from sandbox.isolation.linux import egress, listeners, metadata, sockets, syscalls, writes
 from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import MOST_THREADS, Group
-from sandbox.isolation.linux.procfs import group_of, read_fields
+from sandbox.isolation.linux.procfs import group_of, process_of, read_fields, tcp_sockets
+from sandbox.isolation.linux.questions import Questions
+from sandbox.isolation.linux.view import View
 
 _SA_RESTART = 0x10000000
 
@@ -22,50 +23,68 @@ class Supervisor:
     """One for each template. A process is known by its group, which it cannot leave."""
 
     def __init__(
-        self, descriptor: int, grants: Grants, groups: Mapping[int, Group], template: Group
+        self,
+        descriptor: int,
+        grants: Grants,
+        groups: Mapping[int, Group],
+        template: Group,
+        view: View | None = None,
     ) -> None:
+        """With a `view`, the filter is the one for ordinary programs, and asks about more."""
         self.listener = Listener(descriptor)
-        self._grants = grants
+        self._questions = Questions(self.listener)
+        self._grants, self._view = grants, view
         self._groups = groups
         self._template = template
-        self._next_id = 0
-        self._last_loss = float("-inf")
         table: dict[str, Callable[[Caller], None]] = {
-            syscalls.WRITES: lambda caller: writes.perform(caller, grants),
             syscalls.METADATA: lambda caller: metadata.change(caller, grants.files),
             syscalls.SIGNALS: _signal,
-            "connect": lambda caller: egress.connect(caller, grants),
-            "getsockopt": lambda caller: egress.report_error(caller, self._last_loss),
+            "connect": self._connect,
+            "getsockopt": lambda caller: egress.report_error(caller, self._questions.last_loss),
             "mmap": self._share_memory,
             "clone fork vfork": self._start_process,
-            "rt_sigaction": _restart_after_child_signal,
+            "rt_sigaction": _restart_after_signal,
         }
+        if grants.files.guarded:
+            table[syscalls.WRITES] = lambda caller: writes.perform(caller, grants)
+        if view:
+            table["bind"] = lambda caller: listeners.bind(caller, view, grants)
+            table["listen"] = lambda caller: listeners.listen(caller, view, grants)
+            table["getsockname"] = listeners.report_name
         self._handlers = {
-            number: (name, handler)
-            for names, handler in table.items()
-            for number, name in syscalls.numbers(names).items()
+            name: handler for names, handler in table.items() for name in names.split()
         }
+        self._names = syscalls.numbers(" ".join([*self._handlers, *syscalls.PATHS]))
 
     def answer_next(self) -> None:
-        try:
-            asked = self.listener.recv()
-        except OSError:  # the thread died while it waited
+        if not (asked := self._questions.receive()):
             return
-        if self._next_id not in (0, asked.id):  # a signal took back the question before this one
-            self._last_loss = time.monotonic()
-        self._next_id = asked.id + 1
-        pid = group_of(asked.pid) or 0
+        name = self._names[asked.number]
+        handler = None if syscalls.only_reads(name, asked.arguments) else self._handlers.get(name)
+        view = self._view if self._view and self._view.may_differ(name, asked) else None
+        if not (handler or view):
+            self._questions.let_through(asked)
+            return
+        pid = group_of(asked.thread) or 0
         group = self._template if pid == self._template.pid else self._groups.get(pid)
-        name, handler = self._handlers[asked.nr]
         caller = Caller(self.listener, asked, name, group or self._template)
         try:
-            if group is None:
+            if group is None and handler:
                 raise failure(errno.EPERM)
-            handler(caller)
+            if not (group and view and view.answer(caller)):
+                (handler or Caller.let_through)(caller)
         except OSError as error:
             caller.answer(error.errno or errno.EPERM)
         except (ValueError, OverflowError, struct.error):
             caller.answer(errno.EINVAL)
+
+    def _connect(self, caller: Caller) -> None:
+        address, inode = sockets.read_address(caller), sockets.inode(caller)
+        is_dialed = inode in caller.group.dialed and inode not in caller.group.listeners
+        if is_dialed and (existing := tcp_sockets().get(inode)):
+            raise failure(errno.EALREADY if existing.is_connecting else errno.EISCONN)
+        if not (self._view and listeners.connect(caller, address, self._view)):
+            egress.connect(caller, address, self._grants, has_loopback=bool(self._view))
 
     def _share_memory(self, caller: Caller) -> None:
         """Charged in full and for good: such pages can outlive their mapping."""
@@ -119,7 +138,7 @@ def _signal(caller: Caller) -> None:
 
 def _send(caller: Caller, pids: list[int]) -> None:
     """The sender's own signal comes after its answer, which it would otherwise interrupt."""
-    sender = read_fields(f"/proc/{caller.thread}/status").get("Tgid")
+    sender = process_of(caller.thread)
     for pid in sorted(pids, key=lambda pid: pid == sender):
         if pid == sender:
             caller.answer()
@@ -129,10 +148,11 @@ def _send(caller: Caller, pids: list[int]) -> None:
     caller.answer()
 
 
-def _restart_after_child_signal(caller: Caller) -> None:
+def _restart_after_signal(caller: Caller) -> None:
     """A signal interrupts the wait for our answer, and no shell expects that of `fork`.
 
-    So a handler of SIGCHLD gets SA_RESTART. A tool that dodges this only harms itself.
+    So handlers of the signals that are not meant to end a wait get SA_RESTART. A tool that dodges
+    this only harms itself.
     """
     with suppress(OSError, struct.error):
         handler, flags = struct.unpack("2Q", caller.read(caller.arguments[1], 16))

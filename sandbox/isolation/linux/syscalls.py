@@ -10,7 +10,7 @@ import os
 import signal
 import socket
 import termios
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from seccompy import Action, CmpOp, Filter
@@ -30,6 +30,7 @@ _CLOSE_RANGE_UNSHARE = 2
 O_TMPFILE = 0o20000000
 _TCP_USER_TIMEOUT = 18
 _CLONE_ESCAPES = 0x7E020000 | 0x8000 | 0x800000  # any namespace, CLONE_PARENT, CLONE_UNTRACED
+_AT_FDCWD = -100 & 0xFFFFFFFF
 _MSG_FASTOPEN = 0x20000000
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -38,8 +39,7 @@ _HARMLESS = """
     read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close
     dup dup2 dup3 pipe pipe2 sendfile copy_file_range splice tee flock fsync fdatasync
     sync_file_range ftruncate fadvise64 readahead
-    stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink
-    readlinkat getdents getdents64 getcwd chdir fchdir umask rmdir unlink unlinkat
+    fstat fstatfs getdents getdents64 getcwd fchdir umask
     brk munmap mremap mprotect msync madvise mincore membarrier map_shadow_stack
     poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait
     epoll_pwait2 eventfd eventfd2 signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime
@@ -52,12 +52,30 @@ _HARMLESS = """
     getpid getppid gettid getpgrp getpgid getsid getuid geteuid getgid getegid getresuid getresgid
     getgroups getpriority getrlimit setrlimit getrusage capget uname sysinfo getrandom
     setuid setgid setresuid setresgid setreuid setregid
-    execve execveat exit exit_group wait4 waitid pidfd_open setpgid
+    execveat exit exit_group wait4 waitid pidfd_open setpgid
     recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt
 """
 _NAMING = "mkdir mkdirat rename renameat renameat2 link linkat symlink symlinkat"
 WRITES = f"open openat creat mknod mknodat truncate {_NAMING}"
 METADATA = "chmod fchmod fchmodat fchmodat2 utime utimes futimesat utimensat"
+# Landlock judges these, or they only ask about a file. A `View` must see their paths all the same.
+_BY_PATH = "stat lstat statfs access readlink chdir rmdir unlink execve"
+_BY_FOLDER_AND_PATH = "newfstatat statx faccessat faccessat2 readlinkat unlinkat"
+# Which arguments of a call are paths.
+PATHS = {
+    name: indexes
+    for names, indexes in {
+        f"{_BY_PATH} open creat mknod truncate mkdir chmod utime utimes": (0,),
+        f"{_BY_FOLDER_AND_PATH} openat mknodat mkdirat fchmodat fchmodat2 futimesat utimensat": (
+            1,
+        ),
+        "rename link symlink": (0, 1),
+        "renameat renameat2 linkat": (1, 3),
+        "symlinkat": (0, 2),
+    }.items()
+    for name in names.split()
+}
+OPEN_FLAGS = {"open": 1, "openat": 2}  # which argument they are
 SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _ATTRIBUTES = """
     setxattr lsetxattr fsetxattr getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr
@@ -70,6 +88,12 @@ _FCNTLS = (
     *(5, 6, 7, 36, 37, 38),  # GETLK, SETLK, SETLKW, and their OFD forms
 )
 _IOCTLS = ("TCGETS", "TIOCGWINSZ", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
+_TERMINAL_IOCTLS = (
+    *range(0x5402, 0x5405),  # TCSETS, TCSETSW, TCSETSF
+    *range(0x402C542B, 0x402C542E),  # the same for termios2
+    *(0x802C542A, 0x5409, 0x540B),  # TCGETS2, TCSBRK, TCFLSH
+    *(0x5414, 0x80045430, 0x40045431),  # TIOCSWINSZ, TIOCGPTN, TIOCSPTLCK
+)
 _PRCTLS = (1, 2, 3, 15, 16, 23, 38, 39)  # death signal, name, reading rights, NO_NEW_PRIVS
 _SOCKET_OPTIONS = {
     socket.SOL_SOCKET: "SO_REUSEADDR SO_KEEPALIVE SO_LINGER SO_RCVTIMEO SO_SNDTIMEO",
@@ -79,13 +103,19 @@ _SOCKET_OPTIONS = {
 
 @cache
 def template_filter(
-    *, network: bool, processes: bool, landlock_sees_truncate: bool, guards_writes: bool = False
+    *,
+    network: bool,
+    processes: bool,
+    landlock_sees_truncate: bool,
+    guards_writes: bool = False,
+    unix: bool = False,
 ) -> bytes:
-    """For the template, and so for every worker."""
+    """For the template, and so for every worker. `unix` adds what ordinary programs count on."""
     rows = [
-        *_file_rows(landlock_sees_truncate, guards_writes),
+        *(_unix_rows() if unix else ()),
+        *_file_rows(landlock_sees_truncate, guards_writes or unix, unix),
         *_process_rows(processes),
-        *_socket_rows(network),
+        *_socket_rows(network or unix),
         (_HARMLESS, ALLOW, []),
     ]
     return _compile(PRETEND | errno.ENOSYS, rows)
@@ -104,6 +134,10 @@ def worker_filter(*, processes: bool) -> bytes:
     return _compile(ALLOW, rows)
 
 
+def only_reads(name: str, arguments: Sequence[int]) -> bool:
+    return name in OPEN_FLAGS and not arguments[OPEN_FLAGS[name]] & (os.O_ACCMODE | os.O_CREAT)
+
+
 def numbers(names: str) -> dict[int, str]:
     """Leaves out the old calls that aarch64 never had."""
     found = {}
@@ -116,8 +150,19 @@ def numbers(names: str) -> dict[int, str]:
     return found
 
 
-def _file_rows(landlock_sees_truncate: bool, guards_writes: bool) -> Iterator[Row]:
-    for name, flags in (("open", 1), ("openat", 2)):
+def _unix_rows() -> Iterator[Row]:
+    # A path that comes with a folder's descriptor is nearly always relative to it.
+    yield _BY_PATH, ASK, []
+    yield _BY_FOLDER_AND_PATH, ASK, [_is(0, _AT_FDCWD)]
+    yield "socket", ALLOW, [_is(0, socket.AF_UNIX), _of_type(socket.SOCK_STREAM)]
+    yield "bind listen getsockname", ASK, []
+    yield "accept accept4", ALLOW, []
+    yield from (("ioctl", ALLOW, [_is(1, request)]) for request in _TERMINAL_IOCTLS)
+    yield "ioctl", PRETEND, [_is(1, termios.TIOCSCTTY)]  # it needs a session, as `setsid` does
+
+
+def _file_rows(landlock_sees_truncate: bool, guards_writes: bool, unix: bool) -> Iterator[Row]:
+    for name, flags in OPEN_FLAGS.items():
         for creates in (os.O_CREAT, O_TMPFILE):
             for set_id in (0o4000, 0o2000):
                 yield name, REFUSE, [_has(flags, creates), _has(flags + 1, set_id)]
@@ -125,7 +170,11 @@ def _file_rows(landlock_sees_truncate: bool, guards_writes: bool) -> Iterator[Ro
             for no_writing in (os.O_RDONLY, os.O_ACCMODE):
                 mask = os.O_ACCMODE | os.O_TRUNC
                 yield name, REFUSE, [(flags, CmpOp.MASKED_EQ, no_writing | os.O_TRUNC, mask)]
-        yield name, ALLOW, [_lacks(flags, os.O_ACCMODE | os.O_CREAT)]
+        reads = _lacks(flags, os.O_ACCMODE | os.O_CREAT)
+        if unix:
+            yield name, ASK, [reads, _is(0, _AT_FDCWD)] if name == "openat" else [reads]
+        yield name, ALLOW, [reads]
+    yield f"{_BY_PATH} {_BY_FOLDER_AND_PATH}", ALLOW, []
     write = ASK if guards_writes else ALLOW
     yield "creat mknod", write, [_lacks(1, 0o6000)]
     yield "mknodat", write, [_lacks(2, 0o6000)]
@@ -153,7 +202,8 @@ def _process_rows(processes: bool) -> Iterator[Row]:
     yield "fork vfork", ASK if processes else REFUSE, []
     if processes:
         sets_handler = (1, CmpOp.NE, 0, 2**64 - 1)
-        yield "rt_sigaction", ASK, [_is(0, signal.SIGCHLD), sets_handler]
+        for number in (signal.SIGCHLD, signal.SIGPROF, signal.SIGVTALRM):
+            yield "rt_sigaction", ASK, [_is(0, number), sets_handler]
     yield "setsid", PRETEND, []
     yield SIGNALS, ASK, []
     yield "prlimit64 sched_setaffinity", ALLOW, [_is(0, 0)]
@@ -165,18 +215,15 @@ def _process_rows(processes: bool) -> Iterator[Row]:
 
 
 def _socket_rows(network: bool) -> Iterator[Row]:
-    def of_type(kind: int) -> Test:
-        return 1, CmpOp.MASKED_EQ, kind, 0xF
-
     # Not datagrams: such a pair can send to any socket that has a name.
     for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
-        yield "socketpair", ALLOW, [_is(0, socket.AF_UNIX), of_type(kind)]
+        yield "socketpair", ALLOW, [_is(0, socket.AF_UNIX), _of_type(kind)]
     if network:
         yield "connect", ASK, []
         yield "getsockopt", ASK, [_is(1, socket.SOL_SOCKET), _is(2, socket.SO_ERROR)]
         for family in (socket.AF_INET, socket.AF_INET6):
             for protocol in (0, socket.IPPROTO_TCP):
-                tests = [_is(0, family), of_type(socket.SOCK_STREAM), _is(2, protocol)]
+                tests = [_is(0, family), _of_type(socket.SOCK_STREAM), _is(2, protocol)]
                 yield "socket", ALLOW, tests
     yield "sendto sendmmsg", ALLOW, [_lacks(3, _MSG_FASTOPEN)]  # it connects as it sends
     yield "sendmsg", ALLOW, [_lacks(2, _MSG_FASTOPEN)]
@@ -187,6 +234,10 @@ def _socket_rows(network: bool) -> Iterator[Row]:
     yield "setsockopt", PRETEND, []
     refused = "socket socketpair connect bind listen accept accept4 sendto sendmsg sendmmsg"
     yield refused, REFUSE, []
+
+
+def _of_type(kind: int) -> Test:
+    return 1, CmpOp.MASKED_EQ, kind, 0xF
 
 
 def _is(argument: int, value: int) -> Test:

@@ -68,6 +68,12 @@ def perform(caller: Caller, grants: Grants) -> None:
             caller.answer(error.errno or errno.EACCES)
 
 
+def make_socket_file(caller: Caller, grants: Grants, path: str) -> os.stat_result:
+    """The file that stands for a Unix socket. Nothing listens on the file itself."""
+    with _lock, ExitStack() as handles:
+        return _Write(caller, grants, handles).socket_file(path)
+
+
 class _Write:
     def __init__(self, caller: Caller, grants: Grants, handles: ExitStack) -> None:
         self._caller, self._handles = caller, handles
@@ -120,6 +126,19 @@ class _Write:
         with self._changing(place):
             os.mknod(place.pinned, stat.S_IFMT(mode & 0xFFFF) | self._mode(mode))
         self._caller.answer()
+
+    def socket_file(self, path: str) -> os.stat_result:
+        try:
+            place = self._locate(AT_FDCWD, path, False)
+        except _Elsewhere:
+            raise failure(errno.ENOENT) from None
+        if os.path.lexists(place.pinned):
+            raise failure(errno.EADDRINUSE)
+        if not self._may_write_beside(place):
+            raise failure(errno.EACCES)
+        with self._changing(place):
+            os.mknod(place.pinned, stat.S_IFSOCK | self._mode(0o777))
+        return os.lstat(place.pinned)
 
     def symlinkat(self, target: int, folder: int, address: int, *_: int) -> None:
         place, text = self._find(folder, address, is_new=True), self._caller.read_path(target)
@@ -174,8 +193,7 @@ class _Write:
         if not any(map(self._is_guarded, ends)):
             raise _Elsewhere
         for end in ends:
-            parent = os.path.dirname(end.path)
-            if not (self._files.can_write(parent) or inside(parent, self._caller.group.scratch)):
+            if not self._may_write_beside(end):
                 raise failure(errno.EXDEV if end is source else errno.EACCES)
         self._is_from_scratch = not self._is_guarded(source)
         return ends
@@ -194,7 +212,9 @@ class _Write:
         return place
 
     def _resolve(self, folder: int, address: int, follow: bool) -> _Place:
-        path = self._caller.read_path(address)
+        return self._locate(folder, self._caller.read_path(address), follow)
+
+    def _locate(self, folder: int, path: str, follow: bool) -> _Place:
         with suppress(OSError):  # the kernel will tell the tool what is wrong with its path
             for _ in range(_MOST_LINKS if path else 0):
                 parent, name = os.path.split(self._caller.spell(path, folder).rstrip("/"))
@@ -206,6 +226,10 @@ class _Write:
                     return _Place(os.path.normpath(os.path.join(os.readlink(start), name)), pinned)
                 path = os.path.join(f"/proc/{os.getpid()}/fd/{handle}", os.readlink(pinned))
         raise _Elsewhere
+
+    def _may_write_beside(self, place: _Place) -> bool:
+        parent = os.path.dirname(place.path)
+        return self._files.can_write(parent) or inside(parent, self._caller.group.scratch)
 
     def _is_guarded(self, place: _Place) -> bool:
         return any(inside(place.path, grant) for grant in self._files.guarded)

@@ -1,0 +1,88 @@
+"""Reads a tool's socket addresses, and puts the supervisor's sockets in the place of its own."""
+
+import errno
+import os
+import socket
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from sandbox.addresses import canonical
+from sandbox.isolation.linux.caller import Caller, failure
+
+_CONNECT_SECONDS = 10
+_LONGEST = 110  # sockaddr_un
+_HOST_AT: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
+_TCP = {b"TCP\0": socket.AF_INET, b"TCPv6\0": socket.AF_INET6}
+
+
+class Address(NamedTuple):
+    family: int
+    host: str  # an IP address, a Unix socket's path, or its abstract name with the leading NUL
+    port: int = 0
+
+    @property
+    def is_file(self) -> bool:
+        return self.family == socket.AF_UNIX and not self.host.startswith("\0")
+
+    @property
+    def is_local(self) -> bool:
+        if self.family == socket.AF_UNIX:
+            return True
+        parsed = ip_address(canonical(self.host))
+        return parsed.is_loopback or parsed.is_unspecified
+
+    def pack(self) -> bytes:
+        family = self.family.to_bytes(2, "little")
+        if self.family == socket.AF_UNIX:
+            return family + os.fsencode(self.host) + b"\0" * self.is_file
+        host = socket.inet_pton(self.family, self.host)
+        rest = host + bytes(8) if self.family == socket.AF_INET else bytes(4) + host + bytes(4)
+        return family + self.port.to_bytes(2) + rest
+
+
+def read_address(caller: Caller) -> Address:
+    """The argument of `bind` or `connect`."""
+    raw = caller.read(caller.arguments[1], max(0, min(caller.integer(2), _LONGEST)))
+    family = int.from_bytes(raw[:2], "little")
+    if family == socket.AF_UNIX:
+        name = os.fsdecode(raw[2:]) or f"\0{os.urandom(4).hex()}"  # Linux also makes one up
+        return Address(family, name.partition("\0")[0] or name)
+    if family not in _HOST_AT:
+        raise failure(errno.EACCES)
+    host = socket.inet_ntop(family, raw[_HOST_AT[family]])
+    return Address(family, host, int.from_bytes(raw[2:4]))
+
+
+def inode(caller: Caller) -> int:
+    return caller.descriptor(caller.integer(0))[0]
+
+
+def tcp_family(caller: Caller) -> int | None:
+    path = f"/proc/{caller.thread}/fd/{caller.integer(0)}"
+    return _TCP.get(os.getxattr(path, "system.sockprotoname"))
+
+
+def dial(caller: Caller, connection: socket.socket, target: str | tuple[str, int]) -> None:
+    """Connects as the tool's own socket would, with or without waiting, and answers the call."""
+    if connection.family != socket.AF_UNIX:
+        # Options set on the socket that this one replaces are lost. Most clients want this one.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    waits = not caller.descriptor(caller.integer(0))[1] & os.O_NONBLOCK
+    connection.settimeout(_CONNECT_SECONDS if waits else 0)
+    error = 0
+    try:
+        connection.connect(target)
+    except BlockingIOError as pending:
+        if (error := pending.errno or 0) != errno.EINPROGRESS:
+            raise
+    hand_over(caller, connection, error)
+
+
+def hand_over(caller: Caller, ours: socket.socket, error: int = 0) -> None:
+    number = caller.integer(0)
+    _, flags = caller.descriptor(number)
+    ours.setblocking(not flags & os.O_NONBLOCK)
+    caller.group.dialed.add(os.fstat(ours.fileno()).st_ino)
+    caller.replace_descriptor(number, ours.fileno(), flags & os.O_CLOEXEC)
+    ours.close()  # first, so that the tool's own `close` is the last
+    caller.answer(error)
