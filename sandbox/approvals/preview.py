@@ -10,6 +10,7 @@ from sandbox.grants import Grants
 from sandbox.models import Call, JsonObject
 from sandbox.text import size
 from sandbox.tools.builtin.catalog import facts_of
+from sandbox.tools.builtin.file_state import file_state, open_without_waiting
 from sandbox.workspace.diff import unified
 
 MAX_BYTES = 1_000_000
@@ -30,8 +31,6 @@ class SeenFile(NamedTuple):
         return os.path.normpath(os.path.join(os.path.realpath(folder), name))
 
     def state_now(self) -> str:
-        from sandbox.tools.builtin.file_state import file_state
-
         try:
             return file_state(self.resolved())
         except OSError:
@@ -101,7 +100,6 @@ def _diff(change: str, file: SeenFile, arguments: JsonObject, grants: Grants) ->
 
 def _present_text(path: str, grants: Grants, follow: bool) -> str | None:
     """This runs in the host, so it keeps to the tool's grants by itself."""
-    from sandbox.tools.builtin.file_state import open_without_waiting
     from sandbox.tools.builtin.file_text import encoding_of
 
     if not follow and os.path.islink(path):

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess  # nosec B404
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ _KEPT_SETTING = re.compile(
     r"""core\.(repositoryformatversion|filemode|ignorecase|precomposeunicode|symlinks|autocrlf|eol
         |sparsecheckout|sparsecheckoutcone)
     |extensions\.objectformat|index\.sparse|init\.defaultbranch|status\.\w+|submodule\.active
-    |branch\..+\.(remote|merge)|remote\..+\.(url|fetch|promisor)|submodule\..+\.(url|active|ignore)
+    |branch\..+\.(remote|merge)|remote\..+\.(url|fetch)|submodule\..+\.(url|active|ignore)
     """,
     re.X,
 )
@@ -84,8 +85,11 @@ def common_folder(checkout: str) -> Path:
     return Path(checkout, git(checkout, "--git-dir=.git", "rev-parse", "--git-common-dir")[:-1])
 
 
-def copy_repository(checkout: str, into: str, copy: Callable[[str, str], None]) -> Checkout:
-    """Whatever kind of checkout it is, `into` gets a plain `.git` folder that stands alone."""
+def copy_repository(checkout: str, into: str) -> Checkout:
+    """Whatever kind of checkout it is, `into` gets a plain `.git` folder that stands alone.
+
+    `copy_objects` must follow.
+    """
     common, made = common_folder(checkout), Path(into, ".git")
     own = Path(git(checkout, "rev-parse", "--absolute-git-dir")[:-1])
     listed = git(checkout, "config", "--list", "-z").split("\0")[:-1]
@@ -97,15 +101,8 @@ def copy_repository(checkout: str, into: str, copy: Callable[[str, str], None]) 
     except ChangesError:
         head = git(checkout, "rev-parse", "HEAD")
 
-    for name in ("refs/heads", "info", "objects"):
+    for name in ("refs/heads", "info", "objects/info", "objects/pack"):
         (made / name).mkdir(parents=True)
-    borrowed = re.findall("^alternate: (.*)", git(checkout, "count-objects", "-v"), re.M)
-    for objects in (common / "objects", *map(Path, borrowed)):
-        for source in (*objects.glob("[0-9a-f][0-9a-f]/*"), *objects.glob("pack/pack-*")):
-            target = made / "objects" / source.parent.name / source.name
-            target.parent.mkdir(exist_ok=True)
-            if not target.exists():
-                copy(str(source), str(target))
     for folder, patterns in ((common, _SHARED_FILES), (own, _OWN_FILES)):
         for source in (path for pattern in patterns for path in folder.glob(pattern)):
             shutil.copy2(source, made / source.relative_to(folder))
@@ -118,6 +115,41 @@ def copy_repository(checkout: str, into: str, copy: Callable[[str, str], None]) 
     for name, text in texts.items():
         (made / name).write_bytes(os.fsencode(text))
     return Checkout(tracked(checkout), excludes)
+
+
+def copy_objects(checkout: str, into: str, hides: Callable[[str], bool]) -> None:
+    """Takes what the branches and the index lead to, but no version of a hidden file.
+
+    `hides` is asked about paths relative to the checkout.
+    """
+    made, source = Path(into, ".git"), common_folder(checkout).resolve() / "objects"
+
+    def run(*arguments: str, lines: Iterable[str] = ()) -> list[str]:
+        given = os.fsencode("".join(f"{line}\n" for line in lines))
+        return git(into, *arguments, stdin=given, plain=True).split("\n")[:-1]
+
+    (borrowing := made / "objects/info/alternates").write_bytes(os.fsencode(source))
+    listed = run("rev-list", "--objects", "--all", "--indexed-objects", "--missing=allow-any")
+    paths = {name: path for name, _, path in (line.partition(" ") for line in listed)}
+    hidden = set(filter(hides, set(paths.values())))
+    if withheld := {name for name, path in paths.items() if path in hidden}:
+        kinds = map(str.split, run("cat-file", "--batch-check", lines=withheld))
+        index = re.findall(r" (\w+) \d\t([^\0]*)", git(into, "ls-files", "-sz", plain=True))
+        withheld = {name for name, kind, *_ in kinds if kind == "blob"}
+        withheld -= {name for name, path in index if name in withheld and not hides(path)}
+    kept = (name for name in paths if name not in withheld)
+    run(
+        "pack-objects",
+        "--quiet",
+        "--window=0",
+        "--delta-base-offset",
+        ".git/objects/pack/pack",
+        lines=kept,
+    )
+    borrowing.unlink()
+    for name in withheld:  # git commits only if each object in the index is there
+        (made / "objects" / name[:2]).mkdir(exist_ok=True)
+        (made / "objects" / name[:2] / name[2:]).write_bytes(zlib.compress(b"blob 0\0"))
 
 
 def start_repository(into: str, paths: Iterable[str]) -> None:

@@ -4,8 +4,11 @@ import hashlib
 import json
 import logging
 import os
+import re
+import shutil
 import stat
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from sandbox.errors import ChangesError
@@ -50,7 +53,7 @@ class _Maker:
         self._origin, self._room = origin, room
         self._from, self._to = origin.top + "/", top + "/"
         self._granted = origin.files.read + origin.files.write
-        self._hiding = {os.path.dirname(pattern) for pattern in origin.files.hide}
+        self._hidden_starts = tuple(re.split(r"[*?[]", p.casefold())[0] for p in origin.files.hide)
         self._tracked: set[str] = set()
         self._tracked_folders: set[str] = set()
         self._left_out: set[str] = set()
@@ -69,8 +72,11 @@ class _Maker:
         waiting = [("", False)]
         while waiting:
             waiting += self._list(*waiting.pop())
-        for path, is_ignored in self._files:
-            self._copy_listed(path, is_ignored)
+        with ThreadPoolExecutor(1) as beside:
+            sizes = beside.map(self._copy_history, self.manifest.checkouts)
+            for path, is_ignored in self._files:
+                self._copy_listed(path, is_ignored)
+            self.size += sum(sizes)
         for path in environment.relocate(self._origin.top, self._to[:-1], self._environments):
             self.manifest.files.pop(path, None)
         self._overlook_absent()
@@ -112,10 +118,14 @@ class _Maker:
     def _is_ignored(self, folder: str) -> bool:
         return folder not in self._tracked_folders and self._ignore.folder(folder)
 
+    def _hides(self, path: str) -> bool:
+        """As `Files.hides`, but nearly every path is settled by how it starts."""
+        files, is_near = self._origin.files, path.casefold().startswith(self._hidden_starts)
+        return files.hides(path) if is_near else files.hides_below(path)
+
     def _admits(self, entry: os.DirEntry[str]) -> bool:
         path = entry.path
-        files, could_be_named = self._origin.files, path[: -len(entry.name) - 1] in self._hiding
-        if files.hides(path) if could_be_named else files.hides_below(path):
+        if self._hides(path):
             with suppress(OSError):
                 found = entry.stat()
                 self._hidden_inodes.add((found.st_dev, found.st_ino))
@@ -125,15 +135,20 @@ class _Maker:
         )
 
     def _add_repository(self, folder: str) -> None:
+        source, made = os.path.join(self._from, folder, ""), os.path.join(self._to, folder)
         try:
-            checkout = git.copy_repository(
-                self._from + folder, self._to + folder, self._copy_object
-            )
+            checkout = git.copy_repository(source, made)
         except ChangesError as error:
-            log.warning("The copy of %s has no repository: %s", self._from + folder, error)
+            log.warning("The copy of %s has no repository: %s", source, error)
+            shutil.rmtree(os.path.join(made, ".git"), ignore_errors=True)
             return
         self.manifest.checkouts[folder] = checkout.excludes
         self._track(folder, checkout.tracked)
+
+    def _copy_history(self, folder: str) -> int:
+        source, made = os.path.join(self._from, folder, ""), os.path.join(self._to, folder)
+        git.copy_objects(source, made, lambda path: self._hides(source + path))
+        return sum(found.st_size for _, found in Tree(made).files(".git"))
 
     def _track(self, folder: str, paths: list[str]) -> None:
         paths = [f"{folder}/{path}" for path in paths] if folder else paths
@@ -167,9 +182,6 @@ class _Maker:
             self._left_out.add(path)
         elif digest:
             self._remember(path, made, kind_of(made.st_mode) + digest.hexdigest())
-
-    def _copy_object(self, source: str, target: str) -> None:
-        self._copy(source, target, None)
 
     def _remember(self, path: str, made: os.stat_result, state: str) -> None:
         self.manifest.files[path] = (made.st_ino, made.st_ctime_ns, state, path in self._tracked)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from sandbox.tools.builtin import file_state
+from sandbox.approvals import preview
 from sandbox.workspace.diff import unified
 
 POLICY = """
@@ -44,14 +44,14 @@ def test_a_diff_shows_nothing_outside_the_grant(diff, tmp_path):
 
 def test_a_link_put_in_after_the_check_shows_nothing(diff, tmp_path, monkeypatch):
     (tmp_path / "key").write_text("canary")
-    real = file_state.open_without_waiting
+    real = preview.open_without_waiting
 
     def swap_then_open(path, flags):
         os.unlink(path)
         os.symlink(tmp_path / "key", path)
         return real(path, flags)
 
-    monkeypatch.setattr(file_state, "open_without_waiting", swap_then_open)
+    monkeypatch.setattr(preview, "open_without_waiting", swap_then_open)
     assert diff("write_file", path="a.txt", content="").startswith("No diff: the path changed")
 
 
