@@ -39,6 +39,7 @@ class Ending:
 
     reply: ToolReply | None = None
     limit: str | None = None
+    timeout: float | None = None  # the call's own, if it asked for less than its limit
     problem: str | None = None  # for the model
     usage: Usage = field(default_factory=Usage)
     connections: tuple[JsonObject, ...] = ()

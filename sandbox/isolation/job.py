@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import sandbox
-from sandbox.grants import Grants, inside
+from sandbox.grants import Grants
 from sandbox.isolation.backend import Code
 
 START_SECONDS = 60  # for a tool's imports, which the call's own timeout does not cover
@@ -27,19 +27,13 @@ def crashed(code: int | None) -> str:
 
 def granted(grants: Grants) -> str:
     """What to tell the model when the wall seems to have refused something."""
-
-    def listed(paths: tuple[str, ...]) -> str:
-        near = (
-            os.path.relpath(p, grants.workdir) if inside(p, grants.workdir) else p for p in paths
-        )
-        return ", ".join(dict.fromkeys(near))
-
     files = grants.files
+    readable = ", ".join(dict.fromkeys(files.read + files.write))
     return (
         "The sandbox may have refused something. This tool is confined to the `files`, `network` "
         "and `limits.processes` that the policy grants it. "
-        f"It may read: {listed(files.read + files.write) or 'only installed software'}. "
-        f"It may write: {listed(files.write) or 'only in $TMPDIR'}. "
+        f"It may read: {readable or 'only installed software'}. "
+        f"It may write: {', '.join(files.write) or 'only in $TMPDIR'}. "
         f"It may connect to: {', '.join(map(str, grants.network)) or 'no other machine'}. "
         f"It may have {grants.limits.processes} child processes."
     )

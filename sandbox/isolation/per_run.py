@@ -78,6 +78,7 @@ class PerRun(Generic[T]):
         if table := self._tables.peek():
             with table.lock:
                 entry = table.by_run.pop(run_id, None)
+                self._set_timer(table)
             _close([entry] if entry else [])
 
     def close(self) -> None:
@@ -85,8 +86,7 @@ class PerRun(Generic[T]):
         if table := self._tables.peek():
             with table.lock:
                 everything, table.by_run = list(table.by_run.values()), {}
-                if table.timer:
-                    table.timer.cancel()
+                self._set_timer(table)
             _close(everything)
 
     def _take_idle(self, table: _Table[T], seconds: float, most: int) -> list[_Entry[T]]:
@@ -101,6 +101,9 @@ class PerRun(Generic[T]):
             table.timer = threading.Timer(self._idle / 10, self._sweep, [table])
             table.timer.name, table.timer.daemon = "sandbox-idle", True
             table.timer.start()
+        elif table.timer and not table.by_run:
+            table.timer.cancel()
+            table.timer = None
 
     def _sweep(self, table: _Table[T]) -> None:
         with table.lock:

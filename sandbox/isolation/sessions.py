@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from sandbox.isolation.backend import Ending, Runner, Session, Sessions
 from sandbox.isolation.per_run import PerRun
@@ -17,7 +18,7 @@ _LOST = "The Python session has ended, and its variables are lost."
 _FULL = f"This run has {MOST_COMMANDS} commands in the background. Stop one with stop_command."
 
 
-class _RunsSession:
+class _Slot:
     def __init__(self) -> None:
         self.turn = threading.Lock()
         self.session: Session | None = None
@@ -32,11 +33,10 @@ class SessionRunner(Runner):
 
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
-        self._by_run: PerRun[_RunsSession] = PerRun()
-        self.end_run = self._by_run.end_run  # type: ignore[method-assign]
+        self._by_run: PerRun[_Slot] = PerRun()
 
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
-        with self._by_run.use(call.run_id, _RunsSession) as kept, kept.turn:
+        with self._by_run.use(call.run_id, _Slot) as kept, kept.turn:
             session, notes = kept.session, list[str]()
             if not session or session.ending or not session.is_current():
                 notes = [_NEW + _cause(session)]
@@ -47,6 +47,9 @@ class SessionRunner(Runner):
                 kept.session, notes = None, [_LOST]
             ending.notes += tuple(notes)
             return ending
+
+    def end_run(self, run_id: str) -> None:
+        self._by_run.end_run(run_id)
 
     def close(self) -> None:
         self._by_run.close()
@@ -61,7 +64,9 @@ def _cause(ended: Session | None) -> str:
     return ""
 
 
-class _RunsCommands:
+class Commands:
+    """Those that one run has in the background. Each has a session of its own."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.by_id: dict[str, Session] = {}
@@ -76,34 +81,36 @@ class _RunsCommands:
             self.remove(command_id)
 
 
-class BackgroundCommands:
-    """The commands that each run has in the background. Each has a session of its own."""
-
-    def __init__(self) -> None:
-        self.by_run: PerRun[_RunsCommands] = PerRun()
-
-
 class CommandRunner(Runner):
     """For `run_command`."""
 
-    def __init__(self, commands: BackgroundCommands, plain: Runner, sessions: Sessions) -> None:
-        self._by_run, self._plain, self._sessions = commands.by_run, plain, sessions
-        self.end_run = self._by_run.end_run  # type: ignore[method-assign]
+    def __init__(self, by_run: PerRun[Commands], plain: Runner, sessions: Sessions) -> None:
+        self._by_run, self._plain, self._sessions = by_run, plain, sessions
+        self._own_runs: WeakKeyDictionary[Commands, str] = WeakKeyDictionary()
 
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         if call.arguments.get("background"):
-            with self._by_run.use(call.run_id, _RunsCommands) as commands, commands.lock:
+            with self._by_run.use(call.run_id, Commands) as commands, commands.lock:
+                self._own_runs[commands] = call.run_id
                 return self._start(commands, call, scope)
-        if not self._by_run.has(call.run_id):
-            return self._plain.run(call, context, scope)
-        with self._by_run.use(call.run_id, _RunsCommands):  # a server that is in use is not idle
-            return self._plain.run(call, context, scope)
+        if self._by_run.has(call.run_id):
+            with self._by_run.use(call.run_id, Commands):  # so that its servers are not idle
+                ending = self._plain.run(call, context, scope)
+        else:
+            ending = self._plain.run(call, context, scope)
+        ending.timeout = call.arguments.get("timeout")
+        return ending
+
+    def end_run(self, run_id: str) -> None:
+        self._by_run.end_run(run_id)
 
     def close(self) -> None:
+        for run_id in list(self._own_runs.values()):
+            self.end_run(run_id)
         self._sessions.close()
         self._plain.close()
 
-    def _start(self, commands: _RunsCommands, call: Call, scope: Scope) -> Ending:
+    def _start(self, commands: Commands, call: Call, scope: Scope) -> Ending:
         while len(commands.by_id) >= MOST_COMMANDS:
             if not commands.finished:
                 return Ending(problem=_FULL)
@@ -121,19 +128,19 @@ class CommandRunner(Runner):
 class FollowUpRunner(Runner):
     """For `check_command` and `stop_command`, which ask the worker that started the command."""
 
-    def __init__(self, commands: BackgroundCommands, action: str) -> None:
-        self._by_run, self._action = commands.by_run, action
+    def __init__(self, by_run: PerRun[Commands], action: str) -> None:
+        self._by_run, self._action = by_run, action
 
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         command_id = call.arguments["id"]
         if not self._by_run.has(call.run_id):
             return _no_such_command([])
-        with self._by_run.use(call.run_id, _RunsCommands) as commands:
+        with self._by_run.use(call.run_id, Commands) as commands:
             if not (session := commands.by_id.get(command_id)):
                 return _no_such_command(list(commands.by_id))
             ending = session.run(_order(call, self._action), {}, scope)
             reply = ending.reply
-            if self._action == "stop" or not reply or reply.limit:
+            if self._action == "stop" or not reply:
                 commands.remove(command_id)
             elif isinstance(reply.value, dict) and not reply.value.get("running"):
                 commands.finished = list(dict.fromkeys([*commands.finished, command_id]))
@@ -144,7 +151,7 @@ class FollowUpRunner(Runner):
 
 
 def _order(call: Call, action: str) -> Call:
-    """As `builtin.command_background.serve` takes it."""
+    """As the entry in `command_background.py` takes it."""
     return replace(call, arguments={"action": action, "arguments": call.arguments})
 
 

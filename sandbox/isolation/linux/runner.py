@@ -49,7 +49,7 @@ class KernelRunner(Runner):
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         request = messages.request(call, context)
         pool, worker = self._take()
-        worker.run_id = call.run_id
+        worker.run_id, worker.secrets = call.run_id, scope.secrets
         ending, must_wait = Ending(), True
         try:
             with scope.on_cancel(worker.cancel):

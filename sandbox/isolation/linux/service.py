@@ -45,7 +45,7 @@ class KernelSession:
         with self._turn:
             if self.ending:
                 return replace(self.ending, connections=drain(self._worker.connections))
-            self._worker.run_id = call.run_id
+            self._worker.run_id, self._worker.secrets = call.run_id, scope.secrets
             ending = Ending()
             try:
                 with scope.on_cancel(self._worker.cancel):
@@ -63,6 +63,7 @@ class KernelSession:
     def _end(self, ending: Ending) -> None:
         if not self._ended.is_set():
             self._ended.set()
+            self.ending = ending  # at once, since clearing it away takes a while
             self._pool.finish(self._worker)
             self._worker.await_end(ending)
             self.ending = Ending(limit=ending.limit, problem=ending.problem)

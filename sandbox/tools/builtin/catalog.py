@@ -14,6 +14,7 @@ class Builtin:
     computes: bool = False  # the model can make it return anything
     checks_hosts: bool = False  # it keeps to its `network` grant even with no wall
     change: Literal["write", "edit", "delete", "apply"] | None = None  # shown as a diff
+    follows_up: str | None = None  # what it asks of a command that runs in the background
     processes: int = 0  # its limit, unless the tool's own entry sets one
     options: Mapping[str, Any] = field(default_factory=dict)  # with their defaults
     preload: tuple[str, ...] = ()
@@ -34,10 +35,13 @@ BUILTINS = {
         "write",
         runs_code=True,
         computes=True,
-        options={"restricted": True, "imports": []},
+        options={"restricted": True, "imports": [], "session": False},
         preload=("collections", "datetime", "math", "statistics"),
     ),
     "run_command": Builtin("command", "write", runs_code=True, computes=True, processes=64),
+    # These pass on what a command has read, but change nothing.
+    "check_command": Builtin("command", "read", is_fixed=True, computes=True, follows_up="check"),
+    "stop_command": Builtin("command", "read", is_fixed=True, computes=True, follows_up="stop"),
     "http_request": Builtin("web", checks_hosts=True),
 }
 

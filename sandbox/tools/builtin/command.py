@@ -11,41 +11,75 @@ from typing import Any
 
 from sandbox import pidfd
 from sandbox.errors import LimitReached
+from sandbox.isolation.child.reply import MetWall
 from sandbox.output import Capture
 from sandbox.tools.builtin.setup import Setup
 
+Streams = tuple[Capture, Capture]
+
+PIPE_CAPACITY = 16 * os.sysconf("SC_PAGESIZE") if sys.platform == "linux" else 65_536
 _GIT_CONFIG = os.path.join(os.path.dirname(__file__), "gitconfig")
 _PROJECT_PROGRAMS = ("node_modules/.bin", ".venv/bin")
-_PIPE_CAPACITY = 16 * os.sysconf("SC_PAGESIZE") if sys.platform == "linux" else 65_536
+# The kernel tells only the program that it was refused, so its words are all there is to go by.
+_REFUSALS = (
+    *("permission denied", "not permitted", "eacces", "eperm", "accessdenied"),
+    *("not resolve", "name resolution", "service not known", "eai_again", "enotfound"),
+)
 
 
-def run_command(setup: Setup, argv: list[str], cwd: str = ".") -> dict[str, Any]:
+def run_command(
+    setup: Setup,
+    argv: list[str],
+    cwd: str = ".",
+    stdin: str | None = None,
+    timeout: float | None = None,
+    background: bool = False,
+) -> dict[str, Any]:
     """Run a program, and return its exit code and output. No shell is involved.
 
     Args:
         argv: The program and its arguments, such as ["grep", "-rn", "TODO", "."].
         cwd: The folder to run it in, relative to the working folder.
+        stdin: Text for its standard input.
+        timeout: Stop it after this many seconds.
+        background: Return an id at once and leave it running, as for a server. Otherwise,
+            whatever the program has started ends with it.
     """
-    if not argv:
-        raise ValueError("argv is empty. Give the program, then its arguments.")
-    if cwd != ".":
-        os.chdir(setup.readable(cwd))
-    program = shutil.which(argv[0])
-    if program is None:
-        advice = " Give each argument as an item of its own." if " " in argv[0] else ""
-        raise FileNotFoundError(f"There is no program {argv[0]!r}.{advice}")
-
+    program, streams = find(setup, argv, cwd, stdin, timeout), captures(setup)
     # A little early, so that the output so far arrives before the host ends the worker.
-    timeout = setup.limits.timeout - min(0.25, setup.limits.timeout / 5)
-    streams = (Capture(setup.limits.output * 2 // 5), Capture(setup.limits.output * 2 // 5))
-    run = _run_confined if setup.confined else _run_anywhere
-    code = run(program, argv, streams, timeout)
-    result = {"exit_code": code, "stdout": streams[0].take(), "stderr": streams[1].take()}
+    longest = setup.limits.timeout - min(0.25, setup.limits.timeout / 5)
+    seconds = min(timeout or longest, longest)
+    if setup.confined:
+        code = _run_confined(program, argv, streams, seconds)
+    else:
+        from sandbox.tools.builtin.command_background import Running
+
+        code = Running(program, argv, streams, reaps=False).wait(seconds)
+    result = report(setup, code, streams)
     if code is None:
         raise LimitReached("timeout", result)
     if sys.platform != "win32" and code == -signal.SIGXFSZ:
         raise LimitReached("disk", result)
     return result
+
+
+def check_command(id: str, wait: float = 0) -> None:
+    """Get a background command's new output, and whether it still runs.
+
+    Args:
+        id: What run_command returned.
+        wait: Wait up to this many seconds for it to end.
+    """
+    raise NotImplementedError  # this gives the schema; `command_background` answers the call
+
+
+def stop_command(id: str) -> None:
+    """End a background command and all that it has started. Returns the rest of its output.
+
+    Args:
+        id: What run_command returned.
+    """
+    raise NotImplementedError  # as for check_command
 
 
 def prepare(setup: Setup) -> None:
@@ -61,12 +95,45 @@ def warm_up(setup: Setup) -> object:
     with suppress(TypeError):  # it reads the environment first, and starts nothing
         os.posix_spawn("", ["sh"], os.environ, file_actions=[()])
     select.select([], [], [], 0)
-    return {"program": shutil.which("sh"), "stdout": Capture(1).take()}
+    return {"program": shutil.which("sh"), **report(setup, 0, captures(setup))}
 
 
-def _run_confined(
-    program: str, argv: list[str], streams: tuple[Capture, Capture], timeout: float
-) -> int | None:
+def find(setup: Setup, argv: list[str], cwd: str, stdin: str | None, timeout: float | None) -> str:
+    """Returns the program's path, with this worker's folder and input made ready for it."""
+    if not argv:
+        raise ValueError("argv is empty. Give the program, then its arguments.")
+    if timeout is not None and timeout <= 0:
+        raise ValueError("timeout is a number of seconds above 0. Or leave it out.")
+    if cwd != ".":
+        os.chdir(setup.readable(cwd))
+    program = shutil.which(argv[0])
+    if program is None:
+        advice = " Give each argument as an item of its own." if " " in argv[0] else ""
+        raise FileNotFoundError(f"There is no program {argv[0]!r}.{advice}")
+    if stdin:
+        import tempfile
+
+        with tempfile.TemporaryFile(buffering=0) as file:
+            file.write(stdin.encode())
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
+    return program
+
+
+def captures(setup: Setup) -> Streams:
+    return Capture(setup.limits.output * 2 // 5), Capture(setup.limits.output * 2 // 5)
+
+
+def report(setup: Setup, code: int | None, streams: Streams) -> dict[str, Any]:
+    out, err = streams[0].take(), streams[1].take()
+    result = {"exit_code": code, "stdout": out, "stderr": err}
+    complaints = (err + out if code else err).lower()
+    if setup.confined and complaints and any(words in complaints for words in _REFUSALS):
+        return MetWall(result)
+    return result
+
+
+def _run_confined(program: str, argv: list[str], streams: Streams, timeout: float) -> int | None:
     """Waits for the program, not for its pipes, which a straggler may hold open."""
     deadline = time.monotonic() + timeout
     (out, out_end), (err, err_end) = os.pipe(), os.pipe()
@@ -86,7 +153,7 @@ def _run_confined(
         if code is not None:
             ready = select.select([*pipes], [], [], 0)[0]
         for pipe in pipes.keys() & ready:
-            pipes[pipe].write(os.read(pipe, _PIPE_CAPACITY))
+            pipes[pipe].write(os.read(pipe, PIPE_CAPACITY))
     return code
 
 
@@ -96,24 +163,3 @@ def _reap(pid: int) -> int | None:
         if ended[0] == pid:
             return os.waitstatus_to_exitcode(ended[1])
     return None
-
-
-def _run_anywhere(
-    program: str, argv: list[str], streams: tuple[Capture, Capture], timeout: float
-) -> int | None:
-    """Collects the output in files, since Windows cannot wait on pipes."""
-    import subprocess  # nosec B404
-    import tempfile
-
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        try:
-            code = subprocess.call(  # nosec B603  # a list that the policy has judged
-                [program, *argv[1:]], stdout=out, stderr=err, timeout=timeout
-            )
-        except subprocess.TimeoutExpired:
-            code = None
-        for file, stream in zip((out, err), streams, strict=True):
-            file.seek(0)
-            while chunk := file.read(_PIPE_CAPACITY):
-                stream.write(chunk)
-    return code

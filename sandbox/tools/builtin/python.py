@@ -2,9 +2,11 @@
 
 import ast
 import math
+import os
 import sys
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
+from importlib import import_module
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -13,53 +15,85 @@ from sandbox.output import Capture
 from sandbox.tools.builtin import restricted
 from sandbox.tools.builtin.setup import Setup
 
-FILENAME = "<code>"
+SESSION = """Run Python code. Returns what it printed, the value of a last expression, and charts.
+
+Variables, functions and imports are kept from one call to the next, as in a notebook."""
 _VALUE = "value_of_last_expression"
+_CHARTS = "sandbox.tools.builtin.python_charts"
 
 
 class CodeError(Exception):
     """The model's code failed."""
 
 
+class _Interpreter:
+    """Lasts as long as its worker: for one call, or for a session."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.steps = 0
+        self.output = Capture(setup.limits.output * 4 // 5)
+        self.stream = self.output.as_stream()
+        self._is_restricted = setup.options["restricted"]
+        if self._is_restricted:
+            self._names = restricted.names(setup)
+        else:
+            main = sys.modules["__main__"] = ModuleType("__main__")  # where pickle looks
+            self._names = vars(main)
+
+    def run(self, code: str) -> dict[str, Any]:
+        self.steps += 1
+        filename = f"<code {self.steps}>"  # so that an error names a line of this call's code
+        try:
+            with redirect_stdout(self.stream), redirect_stderr(self.stream):
+                exec(self._compile(code, filename), self._names)  # nosec B102  # this tool's job
+                value = _shown(self._names.pop(_VALUE, None))
+        except MemoryError:
+            raise LimitReached("memory") from None
+        except (Exception, SystemExit) as error:
+            if not isinstance(error, SystemExit) or error.code:
+                if "matplotlib.pyplot" in sys.modules:
+                    import_module(_CHARTS).discard()
+                raise CodeError(_describe(error, filename, self.output.take())) from error
+            value = None
+        result = {"output": self.output.take(), "value": value}
+        if "matplotlib.pyplot" in sys.modules and (charts := import_module(_CHARTS).take()):
+            result["charts"] = charts
+        return result
+
+    def _compile(self, code: str, filename: str) -> CodeType:
+        tree = ast.parse(code, filename)
+        if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+            keep = ast.Assign([ast.Name(_VALUE, ast.Store())], last.value)
+            tree.body[-1] = ast.fix_missing_locations(ast.copy_location(keep, last))
+        if self._is_restricted:
+            return restricted.compile_code(tree, filename)
+        return compile(tree, filename, "exec")
+
+
+_interpreter: _Interpreter | None = None
+
+
 def run_python(setup: Setup, code: str) -> dict[str, Any]:
-    """Run Python code. Returns what it printed, and the value of a last expression.
+    """Run Python code. Returns what it printed, the value of a last expression, and charts.
 
     Nothing is kept from one call to the next.
 
     Args:
-        code: The whole program.
+        code: The code to run.
     """
-    output = Capture(setup.limits.output * 4 // 5)
-    stream = output.as_stream()
-    try:
-        with redirect_stdout(stream), redirect_stderr(stream):
-            program, names = _compile(code, setup.options)
-            exec(program, names)  # nosec B102  # running the model's code is this tool's job
-            value = _shown(names.get(_VALUE))
-    except MemoryError:
-        raise LimitReached("memory") from None
-    except SystemExit as stop:
-        if stop.code:
-            raise CodeError(_describe(stop, output.take())) from None
-        value = None
-    except Exception as error:
-        raise CodeError(_describe(error, output.take())) from error
-    return {"output": output.take(), "value": value}
+    global _interpreter
+    _interpreter = _interpreter or _Interpreter(setup)
+    return _interpreter.run(code)
+
+
+def prepare(setup: Setup) -> None:
+    backend = os.environ.setdefault("MPLBACKEND", f"module://{_CHARTS}")
+    if matplotlib := sys.modules.get("matplotlib"):  # it has read the environment already
+        matplotlib.use(backend)
 
 
 def warm_up(setup: Setup) -> object:
-    return run_python(setup, "import math\nprint([math.pi * n for n in range(2)])\n{'a': 1}")
-
-
-def _compile(code: str, options: dict[str, Any]) -> tuple[CodeType, dict[str, Any]]:
-    tree = ast.parse(code, FILENAME)
-    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
-        keep = ast.Assign([ast.Name(_VALUE, ast.Store())], last.value)
-        tree.body[-1] = ast.fix_missing_locations(ast.copy_location(keep, last))
-    if options["restricted"]:
-        return restricted.compile_code(tree, FILENAME), restricted.names(options["imports"])
-    main = sys.modules["__main__"] = ModuleType("__main__")  # where pickle looks for its classes
-    return compile(tree, FILENAME, "exec"), vars(main)
+    return _Interpreter(setup).run("import math\nprint([math.pi * n for n in range(2)])\n{'a': 1}")
 
 
 def _shown(value: object, depth: int = 0) -> object:
@@ -72,15 +106,24 @@ def _shown(value: object, depth: int = 0) -> object:
         return [_shown(item, depth + 1) for item in value]
     if depth < 20 and isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {key: _shown(item, depth + 1) for key, item in value.items()}
-    return repr(value)
+    return _picture(value) or repr(value)
 
 
-def _describe(error: BaseException, printed: str) -> str:
-    if isinstance(error, SyntaxError) and error.filename == FILENAME:
+def _picture(value: Any) -> object:
+    kind = f"{type(value).__module__}.{type(value).__name__}"
+    if kind == "matplotlib.figure.Figure":
+        return import_module(_CHARTS).picture(value)
+    if kind.startswith("PIL.") and hasattr(value, "_repr_png_") and (png := value._repr_png_()):
+        return import_module("sandbox.models").Media(png, "image/png")
+    return value if kind == "sandbox.models.Media" else None
+
+
+def _describe(error: BaseException, filename: str, printed: str) -> str:
+    if isinstance(error, SyntaxError) and error.filename in (filename, None):
         lines, message = [error.lineno], error.msg
     else:
         frames = traceback.walk_tb(error.__traceback__)
-        lines = [line for frame, line in frames if frame.f_code.co_filename == FILENAME]
+        lines = [line for frame, line in frames if frame.f_code.co_filename == filename]
         message = str(error)
     where = f"Line {lines[-1]}: " if lines else ""
     before = f"\nPrinted before that:\n{printed}" if printed else ""

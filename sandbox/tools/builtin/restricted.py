@@ -2,25 +2,29 @@
 
 import ast
 import builtins
+import os
+import re
 import sys
-from collections.abc import Collection
 from types import CodeType, ModuleType
 from typing import Any
 
 from RestrictedPython.Guards import safe_builtins
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTransformer
 
+from sandbox.tools.builtin.setup import Setup
+
 MODULES = """
-    __future__ abc base64 bisect calendar cmath collections copy csv dataclasses datetime decimal
-    enum fractions functools hashlib heapq itertools json math operator pprint random re
-    statistics string textwrap time typing unicodedata uuid zoneinfo
+    __future__ abc array base64 binascii bisect calendar cmath collections colorsys contextlib copy
+    csv dataclasses datetime decimal difflib enum fractions functools graphlib hashlib heapq hmac
+    html io ipaddress itertools json math numbers operator pprint random re secrets statistics
+    string struct textwrap time tomllib typing unicodedata urllib.parse uuid zlib zoneinfo
 """.split()
 _BUILTINS = """
-    all any ascii bin bytearray bytes classmethod dict enumerate filter format frozenset hasattr
-    int iter list map max min next NotImplemented object print property RecursionError reversed
+    aiter all anext any ascii bin bytearray bytes classmethod dict enumerate filter format frozenset
+    hasattr int iter list map max memoryview min next NotImplemented object print property reversed
     set sorted staticmethod sum super tuple type zip
 """.split()
-_EXCEPTIONS = [name for name in dir(builtins) if name.endswith("Error")]
+_EXCEPTIONS = [name for name in dir(builtins) if re.search("Error|Exception|Warning|Stop", name)]
 _HARMLESS = {"_"} | {
     f"__{name}__"
     for name in """
@@ -29,12 +33,13 @@ _HARMLESS = {"_"} | {
     """.split()
 }
 _REFLECTIVE = INSPECT_ATTRIBUTES | {"attrgetter", "methodcaller", "Formatter", "get_type_hints"}
+_OPENS_UNCHECKED = {"FileIO", "open_code"}
 _IMPORTED_BY_C_CODE = {"_strptime"}  # through the caller's own `__import__`
 
 
 def _is_closed(name: str) -> bool:
     is_special = name.startswith("_") and name.endswith("_")
-    return (is_special and name not in _HARMLESS) or name in _REFLECTIVE
+    return (is_special and name not in _HARMLESS) or name in _REFLECTIVE or name in _OPENS_UNCHECKED
 
 
 class _Policy(RestrictingNodeTransformer):
@@ -46,7 +51,12 @@ class _Policy(RestrictingNodeTransformer):
     visit_Call = visit_ClassDef = visit_For = visit_With = visit_comprehension = _keep
     visit_Match = visit_match_case = visit_MatchAs = visit_MatchMapping = visit_MatchOr = _keep
     visit_MatchSequence = visit_MatchSingleton = visit_MatchStar = _keep
-    visit_Subscript = _keep
+    visit_Subscript = visit_NamedExpr = visit_MatMult = visit_Constant = visit_TryStar = _keep
+    visit_Await = visit_AsyncFor = visit_AsyncWith = visit_TemplateStr = visit_Interpolation = _keep
+    visit_TypeAlias = visit_TypeVar = visit_ParamSpec = visit_TypeVarTuple = _keep
+
+    def visit_AsyncFunctionDef(self, node: Any) -> Any:
+        return self.visit_FunctionDef(node)
 
     def check_name(self, node: Any, name: str | None, allow_magic_methods: bool = False) -> None:
         is_method = allow_magic_methods and name and name.startswith("__") and node.col_offset
@@ -82,7 +92,7 @@ class _Policy(RestrictingNodeTransformer):
         return node
 
     def error(self, node: Any, info: str) -> None:
-        raise SyntaxError(info, ("<code>", getattr(node, "lineno", None), 1, None))
+        raise SyntaxError(info, (None, getattr(node, "lineno", None), 1, None))
 
 
 def compile_code(tree: ast.Module, filename: str) -> CodeType:
@@ -91,12 +101,22 @@ def compile_code(tree: ast.Module, filename: str) -> CodeType:
     return program
 
 
-def names(imports: Collection[str]) -> dict[str, Any]:
+def _opener(setup: Setup) -> object:
+    def guarded_open(file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
+        """Opens only what is granted, even where there is no wall."""
+        resolve = setup.writable if set(mode) & set("wax+") else setup.readable
+        return open(resolve(os.fsdecode(file)), mode, *more, **options, opener=None)
+
+    return guarded_open
+
+
+def names(setup: Setup) -> dict[str, Any]:
     """The globals that restricted code starts with."""
-    allowed = {*MODULES, *(name.partition(".")[0] for name in imports)}
+    allowed = {*MODULES, *(name.partition(".")[0] for name in setup.options["imports"])}
+    guarded_open = _opener(setup)
 
     def permit(module: str) -> None:
-        if module.partition(".")[0] not in allowed:
+        if module.partition(".")[0] not in allowed and module not in (*allowed, "urllib"):
             available = ", ".join(sorted(allowed - {"__future__"}))
             raise ImportError(f"{module} is not available here. These are: {available}.")
 
@@ -104,7 +124,7 @@ def names(imports: Collection[str]) -> dict[str, Any]:
         """Keeps `statistics.sys` and its like from getting round the list."""
         if isinstance(value, ModuleType):
             permit(value.__name__)
-        return value
+        return guarded_open if value is open else value
 
     def guarded_import(name: str, _globals: Any, _locals: Any, members: Any, level: int) -> Any:
         # C code passes a list, and looks the module up by itself; a statement passes a tuple.
@@ -113,6 +133,9 @@ def names(imports: Collection[str]) -> dict[str, Any]:
             return None
         permit(name)
         module = __import__(name, fromlist=members or ())
+        if name == "io":  # a copy, so that `from io import open` gives the guarded one
+            public = {n: checked(getattr(module, n)) for n in module.__all__ if not _is_closed(n)}
+            vars(module := ModuleType(name)).update(public)
         if members == ("*",):
             members = getattr(module, "__all__", [n for n in dir(module) if n[0] != "_"])
         for member in members or ():
@@ -128,5 +151,5 @@ def names(imports: Collection[str]) -> dict[str, Any]:
         name: getattr(builtins, name) for name in (*_BUILTINS, *_EXCEPTIONS)
     }
     available |= {"__import__": guarded_import, "getattr": guarded_getattr, "setattr": setattr}
-    available |= {"exit": sys.exit, "quit": sys.exit}
+    available |= {"open": guarded_open, "exit": sys.exit, "quit": sys.exit}
     return {"__builtins__": available, "__name__": "__main__", "_checked_": checked}
