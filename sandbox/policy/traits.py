@@ -44,7 +44,11 @@ def derive_traits(policy: Policy, facts: Mapping[str, ToolFacts]) -> dict[str, T
         labels: JsonObject = {"returns": returns}
         # What the policy says of a tool's results does not cover its errors or other fields.
         labels["otherwise"] = "untrusted" if returns == "untrusted" else derived
-        if tool.private:
+        # A check on a background command returns what that command has read.
+        starters = (tools[n] for n, known in facts.items() if known.builtin == "run_command")
+        if tool.private or (
+            facts_of(facts[name].builtin).follows_up and any(t.private for t in starters)
+        ):
             labels["private"] = True
         if tool.sensitive:
             labels["redacted"] = True
