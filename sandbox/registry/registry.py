@@ -48,9 +48,10 @@ class Registry:
         own = OwnTools(policy, tools, dry=dry)
         resolver = GrantResolver(policy, own, protected, isolation, dry=dry)
         self._copies = resolver.copies
-        self.policy: Final = policy
+        maker = _OfferMaker(resolver, own)
         self.secrets: Final = resolver.secrets
-        self.offers: Final = MappingProxyType(_OfferMaker(resolver, own).offers(dry=dry))
+        self.offers: Final = MappingProxyType(maker.offers(dry=dry))
+        self.policy: Final = replace(policy, tools=maker.entries)
         facts = {
             name: ToolFacts(
                 o.schema, o.description, o.grants, o.isolation, o.builtin, o.validator.as_judged
@@ -59,7 +60,7 @@ class Registry:
         }
         self.shown_names: Final = shown_names(self.offers)
         self._by_shown_name = {shown: name for name, shown in self.shown_names.items()}
-        self.judge: Final = Judge(policy, facts)
+        self.judge: Final = Judge(self.policy, facts)
         self.close = weakref.finalize(self, _close, [o.runner for o in self.offers.values()])
 
     def end_run(self, run_id: str) -> None:
@@ -93,6 +94,7 @@ class _OfferMaker:
 
     def __init__(self, resolver: GrantResolver, own: OwnTools) -> None:
         self._resolver, self._policy, self._own = resolver, resolver.policy, own
+        self.entries = dict(self._policy.tools)  # and those that a server's patterns match
         self._capacity = Capacity()
         self._libraries = tuple(search_path()[0])
         self._projects: dict[Namespace | None, Project] = {}
@@ -101,11 +103,13 @@ class _OfferMaker:
         tools = self._policy.tools
         users = [entry for entry in tools.values() if not entry.server and entry.use in self._own]
         made = self._users(users) if users else {}
-        for name in self._policy.servers:
-            from sandbox.registry.served import Served
+        if self._policy.servers:
+            from sandbox.registry.served import served_offers
 
-            made |= Served(self._resolver, name).offers(self._capacity, dry=dry)
-        return {name: made.get(name) or self._builtin(entry) for name, entry in tools.items()}
+            served = served_offers(self._resolver, self._capacity, dry=dry)
+            self.entries |= {name: offer.entry for name, offer in served.items()}
+            made |= served
+        return {name: made.get(name) or self._builtin(e) for name, e in self.entries.items()}
 
     def _builtin(self, entry: ToolPolicy) -> Offer:
         if not (builtin := BUILTINS.get(entry.use)):

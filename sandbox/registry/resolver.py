@@ -45,9 +45,7 @@ class GrantResolver:
         requests = {_key(holder): _file_request(policy, holder, own) for holder in holders}
         self.files = FileGrants(policy, requests, [*protected, self.pins_folder])
         self.copies = self.files.copies(
-            _key(holder)
-            for holder in holders
-            if isinstance(holder, ServerPolicy) or (holder.runs_in == "host" and holder.use in own)
+            tool.name for tool in tools if tool.runs_in == "host" and tool.use in own
         )
 
     def grants(self, holder: Holder, processes: int) -> Grants:
