@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sandbox.grants import Limits
 from sandbox.isolation.backend import Ending
@@ -28,6 +29,7 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
 
     if limit:
         status = Status.TIMEOUT if limit == "timeout" else Status.LIMIT
+        limits = replace(limits, timeout=min(limits.timeout, ending.timeout or math.inf))
         so_far = "" if value is None else f" Until then: {content}"
         content = f"{_describe(limit, limits)} It may have done a part. Ask for less.{so_far}"
     elif status is Status.ERROR:

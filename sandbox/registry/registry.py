@@ -1,6 +1,5 @@
 """A policy with its tools, as one snapshot that never changes and so can be swapped."""
 
-import pickle  # nosec B403  # only written here
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -10,10 +9,10 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Final
 
 from sandbox.grants import Grants
-from sandbox.isolation.backend import Code, Runner
+from sandbox.isolation.backend import Runner
 from sandbox.models import JsonObject
 from sandbox.policy import Judge, Policy, ToolFacts, ToolPolicy
-from sandbox.registry.builtins import define_builtin
+from sandbox.registry.builtins import BuiltinRunners, define_builtin
 from sandbox.registry.imports import Namespace, OwnTools
 from sandbox.registry.offer import Capacity, Offer
 from sandbox.registry.resolver import GrantResolver
@@ -96,7 +95,7 @@ class _OfferMaker:
         self._resolver, self._policy, self._own = resolver, resolver.policy, own
         self.entries = dict(self._policy.tools)  # and those that a server's patterns match
         self._capacity = Capacity()
-        self._libraries = tuple(search_path()[0])
+        self._builtins = BuiltinRunners(resolver.backend, tuple(search_path()[0]))
         self._projects: dict[Namespace | None, Project] = {}
 
     def offers(self, *, dry: bool) -> dict[str, Offer]:
@@ -134,7 +133,7 @@ class _OfferMaker:
             ).entry  # it holds its grants
             if entry.runs_in == "host":
                 return _in_host(way_in, given)
-            return backend.runner(Code(pickle.dumps(way_in), self._libraries), given)
+            return self._builtins.make(entry, way_in, given)
 
         return self._offer(entry, definition, grants, "built-in", self._placed(runner, grants))
 
