@@ -25,11 +25,7 @@ def main() -> None:
         loading.silence_descriptors()
         _confine(control, setup["ruleset"], setup["filter"])
         signals.install()
-        if setup["has_children"]:
-            from sandbox.isolation.child import semaphores
-
-            semaphores.install()
-        else:
+        if not setup["has_children"]:
             hooks.hold_back()
         stage = b"importing it failed while confined to its `files`, `env` and `secrets`: "
         entry = loading.load(setup)

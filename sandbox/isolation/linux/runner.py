@@ -232,8 +232,8 @@ class Pool:
             worker.release()
             self._slots.give_back(worker.slot)
         elif verb == b"confined" and not self._supervisor:
-            own = self.template.group
-            self._supervisor = Supervisor(descriptors[0], self._grants, self._workers, own)
+            own, view = self.template.group, self.template.view
+            self._supervisor = Supervisor(descriptors[0], self._grants, self._workers, own, view)
             self._resources.callback(self._supervisor.listener.close)
             self._poll.register(self._supervisor.listener, select.POLLIN)
         elif verb == b"started" and self._supervisor:

@@ -16,6 +16,7 @@ from sandbox.isolation.backend import Code
 from sandbox.isolation.linux import paths, syscalls
 from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.slots import Slots
+from sandbox.isolation.linux.view import View
 from sandbox.isolation.linux.worker import KillSwitch
 from sandbox.proxy.routes import uses_proxy
 
@@ -40,6 +41,11 @@ class Template:
         shown = [path for path in self._sources if not grants.files.hides(path)]
         self.slots = Slots(rules, shown, on_cleared)
         resources.callback(self.slots.close)
+        self.view = None
+        if code.runs_model_code or grants.limits.processes:
+            reached = [*libraries, *shown, *code.folders, *grants.files.read, *grants.files.write]
+            reached += [grants.workdir, self.slots.for_template]
+            self.view = View(grants, reached, shares_run=code.runs_model_code)
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         resources.enter_context(self.control).setblocking(True)
         with theirs, self.slots.template_ruleset() as ruleset:
@@ -58,7 +64,9 @@ class Template:
             resources.callback(switch.close)
             resources.callback(switch.kill)
             self.group = Group(process.pid, self.slots.for_template, switch.kill)
-            setup = _setup(code, grants, self.group.scratch) | {"ruleset": ruleset.fileno()}
+            resources.callback(self.group.release)
+            setup = _setup(code, grants, self.group.scratch, unix=bool(self.view))
+            setup["ruleset"] = ruleset.fileno()
         if uses_proxy(grants):
             from sandbox.proxy.client import proxy  # slow to import, and often unused
 
@@ -72,12 +80,13 @@ class Template:
         return self._source_inodes != paths.inodes(self._sources)
 
 
-def _setup(code: Code, grants: Grants, scratch: str) -> dict[str, Any]:
+def _setup(code: Code, grants: Grants, scratch: str, *, unix: bool) -> dict[str, Any]:
     has_children = grants.limits.processes > 0
     return job.setup(code, grants, scratch, _RESOLVER) | {
         "filter": syscalls.template_filter(
             network=bool(grants.network),
             processes=has_children,
+            unix=unix,
             guards_writes=bool(grants.files.guarded),
             landlock_sees_truncate=paths.sees_truncate(),
         ),
