@@ -135,10 +135,12 @@ class Agent:
                 ending = ReplyStatus.STEP_LIMIT
             elif steps and (steps[-1]["last"] or steps[-1] is history.last):
                 ending = ReplyStatus(steps[-1]["ending"])
+            elif await waiting.call(lambda: history.run.stopped):
+                ending = ReplyStatus.STOPPED
             else:
                 await self._ask_model(history, waiting)
                 continue
-            run, text = history.run, steps[-1]["text"]
+            run, text = history.run, "" if ending == ReplyStatus.STOPPED else steps[-1]["text"]
             pending = run.pending if ending == ReplyStatus.PENDING else []
             return Reply(run.id, ending, text, results, pending, history.tokens, history.messages)
 

@@ -12,6 +12,7 @@ class ReplyStatus(StrEnum):
     STEP_LIMIT = "step_limit"  # the model was made to answer without tools
     CUT_OFF = "cut_off"  # the answer reached the token limit
     REFUSED = "refused"  # by the model, or by the provider's filter
+    STOPPED = "stopped"  # by an operator, so the model is not asked again
 
 
 @dataclass(frozen=True, slots=True)

@@ -90,6 +90,7 @@ def _say_turn(speaker: str, text: str) -> None:
 
 
 def _start_anew(conversation: Conversation) -> None:
+    conversation.close_run()
     conversation.run = None
     note("A new conversation.")
 

@@ -12,6 +12,7 @@ from sandbox.agent import Agent, Reply, ReplyStatus
 from sandbox.agent.history import History
 from sandbox.approvals import ask_in_terminal
 from sandbox.cli import model
+from sandbox.cli.changes import offer_to_apply
 from sandbox.cli.common import DEFAULT_POLICY, FAILED, WAITING, note
 from sandbox.cli.progress import Progress
 from sandbox.errors import ModelError
@@ -27,6 +28,7 @@ _ENDINGS = {
     ReplyStatus.STEP_LIMIT: (0, "The step limit was reached, so the work may be unfinished."),
     ReplyStatus.CUT_OFF: (FAILED, "The answer was cut off at the token limit."),
     ReplyStatus.REFUSED: (FAILED, "The model or its provider refused to answer."),
+    ReplyStatus.STOPPED: (FAILED, "The run has been stopped with `sandbox stop`."),
 }
 
 
@@ -72,6 +74,9 @@ class Conversation:
             for result in reply.pending:
                 approve = self.command("approvals", "approve", result.id)
                 note(f"{result.tool} waits for approval: {approve}")
+            if len(reply.pending) > 1:
+                together = self.command("approvals", "approve", reply.pending[0].id, "--all")
+                note(f"To see and approve them together: {together}")
             if not self.wait:
                 break
             run.wait()
@@ -79,6 +84,14 @@ class Conversation:
             latest = {result.id: result for result in (*earlier, *reply.results)}
             reply = replace(reply, results=list(latest.values()))
         return reply
+
+    def close_run(self, code: int = 0) -> int:
+        """Ends its processes first, so that nothing changes while a person reads the changes."""
+        if self.run:
+            self.run.close()
+            if self.executor.policy.workspace and code not in (WAITING, INTERRUPTED):
+                offer_to_apply(self.run.changes)
+        return code
 
     def remember(self, run: Run) -> None:
         run.transcript.append([{"kind": "cli", "settings": self.settings, "chat": self.is_chat}])

@@ -14,10 +14,7 @@ from sandbox.cli.common import (
     note,
     parse_context,
 )
-from sandbox.cli.servers import app
 from sandbox.errors import SandboxError
-
-servers_app = app
 
 WAIT = 45.0  # seconds; the TypeScript SDK's clients give up on a call after 60
 
@@ -57,3 +54,4 @@ def mcp(
             run.add_untrusted("[whatever the MCP client reads by other means]")
         note(f"Offering {len(executor.schemas())} tools over MCP, as run {run.id}.")
         GateServer(executor, run, wait).serve(wire, note)
+        run.close()

@@ -78,7 +78,8 @@ def _converse(run_id: str | None, prompt: str | None, context: str | None, **fla
         from sandbox.cli.conversation import open_conversation
 
         with open_conversation(run_id, prompt, context=parse_context(context), **flags) as opened:
-            raise typer.Exit(chat(opened) if opened.is_chat else opened.turn(prompt))
+            code = chat(opened) if opened.is_chat else opened.turn(prompt)
+            raise typer.Exit(opened.close_run(code))
     except KeyboardInterrupt:  # before or after a turn, which reports its own
         note("Interrupted.")
         raise

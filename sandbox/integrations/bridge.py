@@ -4,11 +4,12 @@ import asyncio
 import threading
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from sandbox.executor import Executor
 from sandbox.gate.ordering import Order, Turn
-from sandbox.models import JsonObject, Result, ToolCall
+from sandbox.gate.recorder import keyed_id
+from sandbox.models import JsonObject, Result, Status, ToolCall
 from sandbox.run import Run
 from sandbox.tools.wire import read_tool_calls
 
@@ -42,7 +43,12 @@ class Bridge:
         self._lock = threading.Lock()
         self._order_lock = threading.Lock()
         self._order = lru_cache(64)(lambda reply: Order())
-        self._known = {(event.kind == "user", hash(event.text)) for event in run.events()}
+        events = list(run.events())
+        self._known = {(event.kind == "user", hash(event.text)) for event in events}
+        self._ended = {event.call.id for event in events if event.call}
+
+    def has_ended(self, key: str | None) -> bool:
+        return key is not None and keyed_id(self.run.id, key, 0) in self._ended
 
     def call(self, sent: FrameworkCall, texts: Iterable[tuple[bool, str]]) -> Result:
         turn, result = self._turn(sent), None
@@ -50,7 +56,7 @@ class Bridge:
             self._hear(texts)
             turn.wait()
             if turn.held:
-                result = self.run.hold(sent.call)
+                result = self.run.hold(sent.call, key=sent.key, behind=turn.behind)
             else:
                 [result] = self.run.results([sent.call], key=sent.key)
             return result
@@ -64,7 +70,8 @@ class Bridge:
             for future, timeout in turn.waits():
                 await asyncio.wait([asyncio.wrap_future(future)], timeout=timeout)
             if turn.held:
-                result = await asyncio.to_thread(self.run.hold, sent.call)
+                hold = partial(self.run.hold, sent.call, key=sent.key, behind=turn.behind)
+                result = await asyncio.to_thread(hold)
             else:
                 [result] = await self.run.aresults([sent.call], key=sent.key)
             return result
@@ -91,4 +98,6 @@ class Bridge:
     def _end(self, turn: Turn, result: Result | None) -> None:
         if result is not None:
             self._known.add((False, hash(result.content)))
+            if result.status is not Status.PENDING:
+                self._ended.add(result.id)
         turn.end(result)

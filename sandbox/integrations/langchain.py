@@ -8,17 +8,19 @@ from sandbox.executor import Executor
 from sandbox.integrations.bridge import ATTACHMENT, Bridge, FrameworkCall
 from sandbox.models import JsonObject, Result, Status
 from sandbox.run import Run
-from sandbox.tools.wire import CUT_OFF, is_cut_short
+from sandbox.tools.wire import CUT_OFF, PDF, is_cut_short, readable_media
 
 with extras.needed("langchain"):
     from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
     from langchain_core.runnables import RunnableConfig
     from langchain_core.tools import BaseTool, StructuredTool
     from langgraph.prebuilt import ToolRuntime
+    from langgraph.types import interrupt
 
 # An argument that `ToolNode` fills in, and takes away from a model that tries to.
 _RUNTIME = "_sandbox_runtime"
 _HOSTED = "The model used a tool that its provider runs, such as web search."
+_NOT_SHOWN = "\n[This model's API takes no picture or file from a tool, so it is not shown.]"
 _ENDINGS = ("finish_reason", "stop_reason", "status")
 
 
@@ -45,11 +47,11 @@ def _tool(bridge: Bridge, definition: JsonObject) -> BaseTool:
 
     def call(arguments: JsonObject, call_id: str | None, _sandbox_runtime: ToolRuntime) -> Any:
         sent = _placed(bridge, name, arguments, call_id, _sandbox_runtime)
-        return _message(bridge.call(sent, _heard(_sandbox_runtime)), call_id)
+        return _answer(sent, bridge.call(sent, _heard(_sandbox_runtime)), _sandbox_runtime)
 
     async def acall(arguments: JsonObject, call_id: str | None, runtime: ToolRuntime) -> Any:
         sent = _placed(bridge, name, arguments, call_id, runtime)
-        return _message(await bridge.acall(sent, _heard(runtime)), call_id)
+        return _answer(sent, await bridge.acall(sent, _heard(runtime)), runtime)
 
     return _GatedTool(
         name=name,
@@ -88,14 +90,18 @@ def _placed(
     if position == len(calls) - 1 and _is_cut_off(reply.response_metadata):
         arguments = CUT_OFF
     answered = {m.tool_call_id for m in messages[at:] if isinstance(m, ToolMessage)}
+    keys = [reply.id and f"{reply.id}/{at}/{n}/{call['id']}" for n, call in enumerate(calls)]
     earlier = {
         place: call["name"]
         for place, call in enumerate(calls[:position])
-        if call["name"] in bridge.names and call["id"] not in answered
+        if call["name"] in bridge.names
+        and call["id"] not in answered
+        and not bridge.has_ended(keys[place])
     }
-    key = f"{reply.id}/{at}/{position}/{call_id}" if reply.id else None
+    # A graph makes a new writer each time it is resumed, and the calls then start in order anew.
+    attempt = reply.id or id(reply), at, runtime and runtime.stream_writer
     return FrameworkCall(
-        name, arguments, call_id, (reply.id or id(reply), at), position, earlier, key
+        name, arguments, call_id, attempt, position, earlier, keys[position] or None
     )
 
 
@@ -128,11 +134,36 @@ def _model_wrote(message: HumanMessage, runtime: ToolRuntime | None) -> bool:
     return is_nested or bool(message.name) or "lc_source" in message.additional_kwargs
 
 
-def _message(result: Result, call_id: str | None) -> ToolMessage | str:
-    if call_id is None:
+def _answer(sent: FrameworkCall, result: Result, runtime: ToolRuntime | None) -> ToolMessage | str:
+    if result.status is Status.PENDING and sent.key and runtime and _has_checkpointer(runtime):
+        # The gate has just been asked, so no value that the graph was resumed with is an answer.
+        while True:
+            interrupt({"id": result.id, "tool": result.tool, "tool_call_id": sent.call_id})
+    if sent.call_id is None:
         return result.content
-    status = "success" if result.status == Status.OK else "error"
-    artifact = {"id": result.id, "status": result.status.value}
     return ToolMessage(
-        result.content, tool_call_id=call_id, name=result.tool, status=status, artifact=artifact
+        _content(result, runtime),
+        tool_call_id=sent.call_id,
+        name=result.tool,
+        status="success" if result.status == Status.OK else "error",
+        artifact={"id": result.id, "status": result.status.value},
     )
+
+
+def _has_checkpointer(runtime: ToolRuntime) -> bool:
+    return bool(runtime.config.get("configurable", {}).get("__pregel_checkpointer"))
+
+
+def _content(result: Result, runtime: ToolRuntime | None) -> str | list[str | JsonObject]:
+    """LangChain would pass a tool's picture on to Chat Completions, which refuses the request."""
+    if not (media := readable_media(result)):
+        return result.content
+    replies = (m for m in reversed(_messages(runtime)) if isinstance(m, AIMessage))
+    about = next((reply.response_metadata for reply in replies), {})
+    if "finish_reason" in about and not str(about.get("model_provider")).startswith("google"):
+        return result.content + _NOT_SHOWN
+    blocks: list[str | JsonObject] = [{"type": "text", "text": result.content}]
+    for each in media:
+        kind = {"type": "file", "filename": "result.pdf"} if each.mime == PDF else {"type": "image"}
+        blocks.append({**kind, "mime_type": each.mime, "base64": each.to_json()["data"]})
+    return blocks

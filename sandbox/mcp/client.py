@@ -42,6 +42,8 @@ _CHANGE_NOTICE = "The server %s has changed its tool %s. `sandbox servers accept
 _FLOODED = "The server's answer was too large to read. Ask for less, or for one part."
 
 log = logging.getLogger("sandbox.servers")
+# Which runs have called which servers, to tell a restart from a start. It outlasts a reload.
+_called: deque[tuple[str, str]] = deque(maxlen=10_000)
 
 
 @dataclass
@@ -63,7 +65,6 @@ class Server:
         # `initialize` is tried before `server/discover`, which crashes servers on early SDKs.
         self.shakes_hands = self.is_local
         self._sessions: PerRun[_Session] = PerRun(idle=_FOR_EVER) if self.is_shared else PerRun()
-        self.called_by: deque[str] = deque(maxlen=10_000)  # runs, to tell a restart from a start
 
     def look(self) -> dict[str, JsonObject]:
         """Start it only to read its present definitions. Raises ServerFailure."""
@@ -96,7 +97,7 @@ class _Session:
 
     def __init__(self, server: Server, run_id: str = "") -> None:
         self._server, self._run_id = server, run_id
-        self._was_called = False
+        self._last_called: ServerConnection | None = None
         self._connection: ServerConnection | None = None
         self._changed: frozenset[str] = frozenset()
         self._compared: object = None  # the definitions that `_changed` was worked out from
@@ -133,10 +134,10 @@ class _Session:
             if not self._server.is_local:
                 turn.close()
             ending = self._exchange(connection, tool, arguments, scope)
-            if self._server.is_local and self._run_id and not self._was_called:
-                self._was_called = True
-                ending.notes = (_FORGOT,) * (self._run_id in self._server.called_by)
-                self._server.called_by.append(self._run_id)
+            if self._server.is_local and self._run_id and connection is not self._last_called:
+                self._last_called, caller = connection, (self._server.name, self._run_id)
+                ending.notes = (_FORGOT,) * (caller in _called)
+                _called.append(caller)
             return ending
 
     def close(self) -> None:

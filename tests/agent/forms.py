@@ -51,6 +51,8 @@ class Chat:
             if message["role"] == "tool":
                 if message.get("tool_call_id") not in owed:
                     return "A tool message answers no call of the message before it."
+                if "image_url" in json.dumps(message["content"]):
+                    return "Image URLs are only allowed for messages with role 'user'."
                 owed.remove(message["tool_call_id"])
                 continue
             if owed:
@@ -170,4 +172,33 @@ class Responses:
         return [*events, {"type": f"response.{body['status']}", "response": body}]
 
 
-APIS = {"/v1/chat/completions": Chat, "/v1/responses": Responses}
+class Anthropic:
+    @staticmethod
+    def complaint(request):
+        for tool in request.get("tools", ()):
+            if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool["name"]):
+                return "A tool's name does not match the pattern."
+            if {"anyOf", "oneOf", "allOf"} & tool["input_schema"].keys():
+                return "input_schema does not support oneOf, allOf, or anyOf at the top level."
+        owed = []
+        for message in request["messages"]:
+            blocks = [] if isinstance(message["content"], str) else message["content"]
+            if [block.get("tool_use_id") for block in blocks[: len(owed)]] != owed:
+                return "tool_use ids were found without tool_result blocks immediately after."
+            owed = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        return None
+
+    @staticmethod
+    def body(message):
+        text, calls = message.fields["content"], message.fields.get("tool_calls", ())
+        content = [{"type": "text", "text": text}] * bool(text)
+        for call in calls:
+            name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+            content.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
+        reason = {"tool_calls": "tool_use", "length": "max_tokens"}.get(message.finish, "end_turn")
+        usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "scripted"}
+        return {**head, "content": content, "stop_reason": reason, "usage": usage}
+
+
+APIS = {"/v1/chat/completions": Chat, "/v1/responses": Responses, "/v1/messages": Anthropic}

@@ -1,4 +1,4 @@
-"""A scripted model behind a real HTTP server on loopback, for both of OpenAI's APIs.
+"""A scripted model behind a real HTTP server on loopback, for OpenAI's APIs and Anthropic's.
 
     with ModelServer(calls(call("calculator", expression="1+1")), say("Two.")) as model:
         Agent(executor, model.client(), model="scripted").run("1+1?")
@@ -85,6 +85,13 @@ class ModelServer(ThreadingHTTPServer):
         self._clients.append(openai.OpenAI(base_url=self.url, api_key="scripted-key", **options))
         return self._clients[-1]
 
+    def anthropic_client(self):
+        import anthropic
+
+        url = self.url.removesuffix("/v1")
+        self._clients.append(anthropic.Anthropic(base_url=url, api_key="scripted-key"))
+        return self._clients[-1]
+
     def async_client(self, **options):
         import openai
 
@@ -92,7 +99,12 @@ class ModelServer(ThreadingHTTPServer):
 
     @property
     def env(self):
-        return {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": "scripted-key", "OPENAI_MODEL": "m"}
+        return {
+            "OPENAI_BASE_URL": self.url,
+            "ANTHROPIC_BASE_URL": self.url.removesuffix("/v1"),
+            **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "scripted-key"),
+            "OPENAI_MODEL": "m",
+        }
 
     def __exit__(self, *error):
         for client in self._clients:

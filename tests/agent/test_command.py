@@ -171,3 +171,35 @@ def test_a_chat_from_a_pipe_can_be_resumed(cli, serve, policy):
     assert first.stdout == "One.\nTwo.\n"
     assert cli(*hinted(first.stderr, "resume"), "c", env=model.env).stdout == "Three.\n"
     assert [message["content"] for message in model.requests[2]["messages"]] == ["b", "Two.", "c"]
+
+
+@pytest.mark.slow
+def test_several_requests_take_one_answer_and_one_resume(cli, serve, policy, effects):
+    model = serve(calls(*(call("send", text=text) for text in "abc")), say("Done."))
+    stopped = cli("run", "Go.", env=model.env)
+    assert cli(*hinted(stopped.stderr, "approvals.*--all"), "--yes").returncode == 0
+    assert cli(*hinted(stopped.stderr, "resume"), env=model.env).stdout == "Done.\n"
+    assert effects() == ["sent a", "sent b", "sent c"]
+
+
+IN_A_COPY = "workdir: workspace\nworkspace: copy\nfiles: {write: [.]}\ntools: {write_file: allow}"
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+@pytest.mark.slow
+def test_a_run_ends_by_offering_its_changes(cli, serve, terminal, write_policy, tmp_path):
+    write_policy(IN_A_COPY)
+    made = tmp_path / "workspace" / "made.txt"
+    model = serve(calls(call("write_file", path="made.txt", content="new")), say("Done."))
+    unattended = cli("run", input="Go.\n", env=model.env)
+    assert "made.txt" in unattended.stderr.partition("Tokens:")[2]
+    assert "sandbox changes" in unattended.stderr
+    assert not made.exists()
+
+    model.replies.append(say("Still done."))
+    child = terminal(model, *hinted(unattended.stderr, "resume"), "Anything else?")
+    child.expect_exact("Apply these changes?")
+    assert not made.exists()
+    child.sendline("y")
+    child.expect(pexpect.EOF)
+    assert (child.wait(), made.read_text()) == (0, "new")

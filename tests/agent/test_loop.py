@@ -334,3 +334,27 @@ def test_a_call_that_breaks_tool_choice_is_a_span_too(talk, monkeypatch):
     agent.run("Go.")
     (span,) = exporter.get_finished_spans()
     assert (span.name, span.attributes["sandbox.status"]) == ("execute_tool note", "denied")
+
+
+def test_a_replys_requests_are_answered_together_and_take_one_resume(talk, executor, effects):
+    sent = [call("send", text="a"), call("note", text="b"), call("send", text="c")]
+    agent, model = talk(calls(*sent, call("send", text="d")), say("Done."))
+    reply = agent.run("Go.")
+    first, second, third = reply.pending
+    executor.approvals.approve(third.id)
+    executor.approvals.reject(second.id)
+    assert (agent.resume(reply.run_id).status, effects()) == ("pending", [])
+
+    executor.approvals.approve(first.id)
+    assert agent.resume(reply.run_id).text == "Done."
+    assert (effects(), len(model.requests)) == (["sent a", "b", "sent d"], 2)
+
+
+def test_a_stopped_run_does_not_ask_the_model_again(talk, executor, effects):
+    def stop_and_call(request):
+        executor.stop(run_id=run.id)
+        return calls(call("note"))
+
+    agent, model = talk(stop_and_call)
+    run = agent.start("Go.")
+    assert (agent.resume(run).status, effects(), len(model.requests)) == ("stopped", [], 1)

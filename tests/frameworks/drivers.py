@@ -98,20 +98,21 @@ def langchain_async(*arguments, **options):
         )
 
 
-def langgraph(*arguments, **options):
+def tool_node_graph(llm, tools, checkpointer=None):
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import ToolNode, tools_condition
 
-    def build(llm, tools):
-        graph, llm = StateGraph(MessagesState), llm.bind_tools(tools)
-        graph.add_node("model", lambda state: {"messages": [llm.invoke(state["messages"])]})
-        graph.add_node("tools", ToolNode(tools))
-        graph.add_edge(START, "model")
-        graph.add_conditional_edges("model", tools_condition)
-        graph.add_edge("tools", "model")
-        return graph.compile()
+    graph, llm = StateGraph(MessagesState), llm.bind_tools(tools)
+    graph.add_node("model", lambda state: {"messages": [llm.invoke(state["messages"])]})
+    graph.add_node("tools", ToolNode(tools))
+    graph.add_edge(START, "model")
+    graph.add_conditional_edges("model", tools_condition)
+    graph.add_edge("tools", "model")
+    return graph.compile(checkpointer)
 
-    return langchain(*arguments, **options, build=build)
+
+def langgraph(*arguments, **options):
+    return langchain(*arguments, **options, build=tool_node_graph)
 
 
 def pydantic_ai(executor, run, model, prompts, extra=None, stream=False):

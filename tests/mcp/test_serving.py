@@ -3,15 +3,17 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import psutil
 import pytest
-from mcp import Client, StdioServerParameters, stdio_client
+from mcp import Client, StdioServerParameters, stdio_client, types
 
 from sandbox.approvals import Approvals
+from sandbox.mcp.budgets import ServingExecutor
 from sandbox.store import open_store
 from tests.mcp.helpers import eventually
 
@@ -30,12 +32,12 @@ FILES = """
 @pytest.fixture
 def connect(tmp_path, kernel):
     @asynccontextmanager
-    async def client(*options, mode="auto"):
+    async def client(*options, **settings):
         command = StdioServerParameters(
             command=COMMAND[0], args=[*COMMAND[1:], *options], env=dict(os.environ), cwd=tmp_path
         )
         with (tmp_path / "errors").open("w") as errors:
-            async with Client(stdio_client(command, errors), mode=mode) as opened:
+            async with Client(stdio_client(command, errors), **settings) as opened:
                 yield opened
 
     return client
@@ -202,3 +204,161 @@ def test_a_bad_policy_is_reported_on_standard_error(write_policy, cli):
 
     assert (ended.returncode, ended.stdout) == (2, "")
     assert "Did you mean 'calculator'" in ended.stderr
+
+
+IN_CLIENT = FILES + "    approvals: {in_client: true}\n"
+
+
+def answering(asked, *answers):
+    """A client's user, who gives these answers in turn."""
+    left = iter(answers)
+
+    async def answer(context, question):
+        asked.append(question.message)
+        action, form = next(left)
+        return types.ElicitResult(action=action, content=form)
+
+    return answer
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.slow
+def test_the_clients_user_answers_where_the_policy_allows(
+    connect, write_policy, approvals, tmp_path, mode
+):
+    write_policy(IN_CLIENT)
+    asked = []
+    user = answering(
+        asked,
+        ("accept", {"approve": False, "reason": "Not that."}),
+        ("accept", {}),
+        ("decline", None),
+        ("accept", {"approve": True}),
+        ("accept", {"approve": True, "for_run": True}),
+    )
+
+    async def talk():
+        async with connect(mode=mode, elicitation_callback=user) as client:
+            files = ({"path": name, "content": "new"} for name in "abcdef")
+            return [await client.call_tool("write_file", file) for file in files]
+
+    results = asyncio.run(talk())
+    assert "Not that." in text(results[0])
+    assert sorted(os.listdir(tmp_path / "workspace")) == ["d", "e", "f"]
+    assert ('path: "a"' in asked[0], "+new" in asked[0], len(asked)) == (True, True, 5)
+    assert approvals.allowances()[0].by.startswith("user of the MCP client")
+
+
+QUORUM = IN_CLIENT.replace(
+    "write_file: allow", "write_file: {rules: [{ask: 'true', approvers: {count: 2}}]}"
+)
+
+
+@pytest.mark.parametrize("policy", [FILES, QUORUM], ids=["by default", "with approvers"])
+@pytest.mark.slow
+def test_the_client_is_not_asked(connect, write_policy, tmp_path, policy):
+    write_policy(policy)
+    asked = []
+    user = answering(asked, ("accept", {"approve": True}))
+
+    async def talk():
+        async with connect("--wait", "0.2", elicitation_callback=user) as client:
+            return await client.call_tool("write_file", {"path": "a", "content": ""})
+
+    assert "waits for a person's approval" in text(asyncio.run(talk()))
+    assert (asked, os.listdir(tmp_path / "workspace")) == ([], [])
+
+
+@pytest.mark.slow
+def test_an_answer_counts_only_for_the_call_that_was_shown(connect, write_policy, tmp_path):
+    write_policy(IN_CLIENT)
+    yes = {"approval": types.ElicitResult(action="accept", content={"approve": True})}
+
+    async def talk():
+        async with connect("--wait", "0", elicitation_callback=answering([])) as client:
+
+            def write(path, **more):
+                file = {"path": path, "content": ""}
+                return client.session.call_tool(
+                    "write_file", file, allow_input_required=True, **more
+                )
+
+            state = (await write("shown")).request_state
+            await write("other", input_responses=yes, request_state=state)
+            await write("shown", input_responses=yes, request_state="made up")
+            assert not os.listdir(tmp_path / "workspace")
+            state = (await write("shown")).request_state
+            await write("shown", input_responses=yes, request_state=state)
+
+    asyncio.run(talk())
+    assert os.listdir(tmp_path / "workspace") == ["shown"]
+
+
+@pytest.mark.slow
+def test_an_answer_in_the_console_closes_the_clients_question(connect, write_policy, approvals):
+    write_policy(IN_CLIENT)
+
+    async def away(context, question):
+        [request] = approvals.list()
+        approvals.approve(request.id)
+        await asyncio.Event().wait()
+
+    async def talk():
+        async with connect(mode="legacy", elicitation_callback=away) as client:
+            return await client.call_tool("write_file", {"path": "a", "content": ""})
+
+    assert not asyncio.run(talk()).is_error
+
+
+def test_a_spent_run_budget_is_not_final(write_policy, monkeypatch):
+    monkeypatch.setattr("sandbox.mcp.budgets.RENEWAL_SECONDS", 2)
+    policy = write_policy("""
+        tools:
+          calculator: {default: allow, budget: {calls: 1}}
+          capped: {use: calculator, default: allow, budget: [{calls: 0}, {calls: 0, over: ask}]}
+    """)
+    one = {"expression": "1"}
+    with ServingExecutor(policy) as executor:
+        run = executor.start()
+        assert run.call("calculator", one).status == "ok"
+        executor.approvals.approve((over := run.call("calculator", one)).id)
+        assert run.proceed(over.id).status == "ok"
+        assert run.call("capped", one).status == "denied"
+
+    policy = write_policy("budget: {calls: 1}\ntools: {calculator: allow}")
+    with ServingExecutor(policy) as executor, ServingExecutor(policy) as other:
+        run = executor.start()
+        eventually(lambda: "renews" in run.call("calculator", one).content)
+        assert other.start().call("calculator", one).status == "ok"
+        eventually(lambda: run.call("calculator", one).status == "ok")
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.slow
+def test_sighup_reloads_the_policy_and_tells_the_client(connect, write_policy, tmp_path, mode):
+    write_policy("tools: {calculator: allow}")
+    told = asyncio.Event()
+
+    async def on_message(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            told.set()
+
+    async def reload(text, words):
+        write_policy(text)
+        [server] = (p for p in psutil.Process().children() if p.cwd() == str(tmp_path))
+        server.send_signal(signal.SIGHUP)
+        await asyncio.to_thread(eventually, lambda: words in (tmp_path / "errors").read_text())
+
+    async def talk():
+        async with connect(mode=mode, message_handler=on_message) as client, AsyncExitStack() as on:
+            await client.list_tools()
+            if mode == "auto":
+                changes = await on.enter_async_context(client.listen(tools_list_changed=True))
+            await reload("tools: {calculater: allow}", "The old policy stays in force")
+            assert text(await client.call_tool("calculator", {"expression": "1"})) == "1"
+            await reload("tools: {get_current_time: allow}", "Reloaded")
+            await asyncio.wait_for(anext(aiter(changes)) if mode == "auto" else told.wait(), 20)
+            assert [tool.name for tool in (await client.list_tools()).tools] == ["get_current_time"]
+            assert (await client.call_tool("calculator", {"expression": "1"})).is_error
+
+    asyncio.run(talk())
