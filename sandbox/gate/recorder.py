@@ -147,6 +147,8 @@ class Recorder:
             outcome = replace(
                 outcome, **{n: map_text(getattr(outcome, n), scrubber.text) for n in names}
             )
+            texts = ((piece, piece.data.decode(errors="replace")) for piece in outcome.media)
+            outcome = replace(outcome, media=tuple(m for m, t in texts if scrubber.text(t) == t))
         call, body = state.call, self._outcome(state, outcome)
         try:
             calls.finish(self._store, started, outcome.status, body)
@@ -154,7 +156,9 @@ class Recorder:
             log.error("The outcome of %s is not recorded yet: %s", call.id, error)
             return Result(call.id, Status.ERROR, None, _UNRECORDED, call.tool)
         content = body.get("note", "") + outcome.content
-        return Result(call.id, outcome.status, outcome.value, content, call.tool, outcome.limit)
+        return Result(
+            call.id, outcome.status, outcome.value, content, call.tool, outcome.limit, outcome.media
+        )
 
     def _move(
         self,
@@ -223,6 +227,9 @@ class Recorder:
             body["value_is_content"] = True
         else:
             body["value"] = redaction.value(outcome.value)
+        # A picture cannot be redacted, so the log then has only its name, in the content.
+        if outcome.media and not self.sensitive(state):
+            body["media"] = [piece.to_json() for piece in outcome.media]
         details = {
             "seconds": round(usage.seconds, 6),
             "cpu_seconds": usage.cpu_seconds,
