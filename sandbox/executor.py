@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
 from sandbox.approvals import Approvals, Approver, Stops
 from sandbox.errors import InvalidArguments, RunError
@@ -23,9 +23,6 @@ from sandbox.store import calls, open_store, runs
 from sandbox.tools.arguments import parse
 from sandbox.tools.wire import schemas_for
 
-if TYPE_CHECKING:
-    from sandbox.tools.tool import Tool
-
 
 class Executor:
     """Thread-safe, and usable on both sides of a fork."""
@@ -33,7 +30,7 @@ class Executor:
     def __init__(
         self,
         policy: str | os.PathLike[str],
-        tools: Iterable["Tool[..., Any]"] = (),
+        tools: Iterable[object] = (),
         approver: Approver | None = None,
         store: str | os.PathLike[str] | None = None,
         *,

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from sandbox.grants import Destination
+
 T = TypeVar("T")
 
 # The signals whose handlers commonly raise: Ctrl-C, shutdown, and time limits such as Celery's.
@@ -30,6 +32,7 @@ class Scope:
         self.cancelled = False
         self.stopped_by: str | None = None  # the person whose stop concerns this call
         self.secrets: Mapping[str, str] = {}  # that the call's run brought, by name
+        self.opened_hosts: tuple[Destination, ...] = ()  # by a person, for the call's run
         self.batch: Scope | None = None
         self._stops: list[Callable[[], object]] = []
         self._lock = threading.Lock()

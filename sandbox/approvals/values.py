@@ -118,7 +118,8 @@ class Allowance:
     def from_record(cls, record: Record) -> Self:
         body, tool = record.body, record.tool
         why, by = tuple(body["why"]), body["approver"]
-        scope = describe_scope(tool, body.get("calls", "with any arguments"), why)
+        calls = body.get("calls", "with any arguments")
+        scope = body.get("scope") or describe_scope(tool, calls, why)
         return cls(body["id"], record.run_id, tool, body["definition"], why, scope, by, record.when)
 
     def as_json(self) -> JsonObject:

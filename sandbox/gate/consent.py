@@ -16,14 +16,16 @@ from sandbox.approvals.callback import put_to
 from sandbox.approvals.preview import Preview, SeenFile, preview_of
 from sandbox.approvals.webhook import webhook_of
 from sandbox.errors import ApprovalError, Refusal, RunError
-from sandbox.gate import scopes, terms
+from sandbox.gate import access, scopes, terms
 from sandbox.gate.recorder import HELD_BACK, Recorder
 from sandbox.gate.states import Judged, Received, Waiting
+from sandbox.grants import Destination
 from sandbox.models import Call, JsonObject, Result, Status, ToolCall, Verdict
 from sandbox.policy.judge import READ_PRIVATE, READ_UNTRUSTED
 from sandbox.registry import Registry
 from sandbox.store import Store, calls, requests
 from sandbox.store.records import APPROVED, ENDED, HELD, RUNNING, Record, canonical, digest, now
+from sandbox.tools.builtin.catalog import facts_of
 
 GRACE = 15.0  # seconds past its timeout that a call running elsewhere is waited for
 MOST_REVISIONS = 20  # after which a callback's faulty edit ends its call
@@ -62,6 +64,12 @@ class Consent:
         self._policy = registry.judge.policy
         self._recorder = recorder
         self._webhook = webhook_of(self._policy, registry.secrets.variables)
+        facts = {name: facts_of(offer.builtin) for name, offer in registry.offers.items()}
+        can_open = any(offer.builtin == access.TOOL for offer in registry.offers.values())
+        # The tools to which `request_access` opens hosts.
+        self.get_hosts = [
+            n for n, f in facts.items() if can_open and (f.runs_code or f.checks_hosts)
+        ]
 
     @cached_property
     def policy_id(self) -> str:
@@ -72,6 +80,9 @@ class Consent:
     def version(self) -> str:
         tools = [offer.digest for offer in self._registry.offers.values()]
         return digest(canonical([self._policy.digest, tools]))
+
+    def opened_hosts(self, run_id: str) -> tuple[Destination, ...]:
+        return access.opened(self._allowances, run_id)
 
     def allowance(self, state: Judged) -> Record | None:
         """An allowance covers no call that has a request of its own, which may be rejected."""
@@ -212,7 +223,7 @@ class Consent:
             state = replace(state, decision=replace(decision, verdict=Verdict.ASK, why=why))
         allowable = not over_budget and scopes.is_allowable(state, self._policy.tools[offer.name])
         shown = self._shown(state) | {
-            "reach": recorder.scrubbed(offer.reach()),
+            "reach": recorder.scrubbed(self._reach(state)),
             "definition": offer.digest,
             "terms": recorder.scrubbed(terms.terms_of(offer)),
             "policy": self.policy_id,
@@ -228,6 +239,16 @@ class Consent:
         charges = (uncapped(state) if over_budget else state).decision.charges
         requests.add(self._store, entry, state.after, charges, row, recorder.not_stopped(state))
         self._announce(state)
+
+    def _reach(self, state: Judged) -> list[str]:
+        if state.offer.builtin == access.TOOL:
+            host, tools = state.call.arguments["host"], ", ".join(self.get_hosts) or "no tool"
+            return [f"opens {host} to {tools}, which can then send it anything that they can read"]
+        hosts = self.opened_hosts(state.run.id) if state.offer.name in self.get_hosts else ()
+        return [
+            *(f"connects to {host}, opened for this run" for host in hosts),
+            *state.offer.reach(),
+        ]
 
     def _announce(self, state: Received) -> None:
         if self._webhook is not None:
@@ -260,8 +281,6 @@ class Consent:
         }
 
     def _scopes(self, state: Judged) -> dict[str, JsonObject]:
-        if state.offer.builtin == "apply_changes":  # each apply needs its own diff seen
-            return {}
         tool, recorder = self._policy.tools[state.call.tool], self._recorder
         offered = recorder.scrubbed(scopes.scopes(state, tool, state.offer.grants_in(state.run.id)))
         # An allowance goes in the log, which must not learn a sensitive value from it.

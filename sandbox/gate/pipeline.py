@@ -9,6 +9,7 @@ from functools import partial
 from sandbox.approvals import Approver, Stops
 from sandbox.errors import InvalidArguments, OverBudget, Refusal, RunError, StoreError
 from sandbox.forks import PerProcess
+from sandbox.gate import access
 from sandbox.gate.consent import CHANGED, Consent, Void, uncapped
 from sandbox.gate.recorder import Recorder, new_id
 from sandbox.gate.states import Judged, Parsed, Received, Waiting
@@ -68,6 +69,9 @@ class Pipeline:
             if state.decision.verdict is Verdict.DENY:
                 raise Refusal(state.decision.reason)
             offer.check_ready(run.id, scope)
+            scope.secrets = run.secrets
+            if offer.name in self.consent.get_hosts:
+                scope.opened_hosts = self.consent.opened_hosts(run.id)
             # 4. Approve, and record the decision.
             if isinstance(admitted := self._admit(state), Waiting):
                 return admitted
@@ -85,7 +89,6 @@ class Pipeline:
         try:
             yield  # The decision is on record. A batch may do the rest in another thread.
             # 5. Run.
-            scope.secrets = run.secrets
             outcome = offer.run(call, run.context, scope)
         finally:
             # 6. Record.
@@ -155,6 +158,8 @@ class Pipeline:
         # Before, as a schema's complaint may quote part of a value; and after, for the defaults.
         if name := secret_in(state.parsed) or secret_in(arguments := offer.validate(state.parsed)):
             raise Refusal(f"The arguments hold the secret {name}. Leave it out.")
+        if offer.builtin == access.TOOL:
+            access.wanted(arguments["host"])
         workdir = offer.in_copy(state.run.id).workdir if offer.in_copy else None
         return Call(state.id, state.run.id, offer.name, arguments, workdir=workdir)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sandbox.errors import InvalidArguments, StoreError
+from sandbox.gate import access
 from sandbox.gate.states import Judged, Parsed, Received
 from sandbox.models import Charge, Json, JsonObject, Outcome, Result, Status
 from sandbox.redaction import REDACTED, Redaction, map_text
@@ -133,7 +134,8 @@ class Recorder:
             checks.append(allowances.still_in_force(allowance))
         has_effects = self._registry.judge.has_effects(state.call.tool)
         entry = self.decision(state, RUNNING, details)
-        return self._move(state, entry, state.decision.charges, checks, has_effects)
+        more = [access.opening(state)] if state.offer.builtin == access.TOOL else []
+        return self._move(state, entry, state.decision.charges, checks, has_effects, more)
 
     def not_stopped(self, state: Received) -> Check:
         known, tool = state.run.not_stopped, state.sent.name
@@ -167,11 +169,13 @@ class Recorder:
         charges: Sequence[Charge] = (),
         checks: Sequence[Check] = (),
         has_effects: bool = False,
+        more: Sequence[Entry] = (),
     ) -> Record:
         approval = state.approval
         return calls.move(
             self._store,
             entry,
+            *more,
             after=state.after,
             charges=charges,
             checks=[*checks, requests.unexpired(approval.row)] if approval else checks,

@@ -11,11 +11,14 @@ from sandbox.policy import ToolPolicy
 from sandbox.policy.judge import READ_UNTRUSTED
 from sandbox.policy.provenance.values import leaves, split
 
+_ONE_BY_ONE = ("apply_changes", "request_access")  # each needs its own diff or host seen
 _MOST_WORDS = 3  # of a command's prefix
 _LONGEST = 300  # characters of a scope's key
 
 
 def is_allowable(state: Judged, tool: ToolPolicy) -> bool:
+    if state.offer.builtin in _ONE_BY_ONE:
+        return False
     matched = (rule for rule in tool.rules if rule.record in state.decision.rules)
     return not any(rule.always or rule.approvers for rule in matched)
 
