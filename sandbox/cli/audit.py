@@ -1,5 +1,6 @@
-"""`sandbox audit`: read, verify and export the log."""
+"""`sandbox audit`: read, verify, export and prune the log."""
 
+import json
 import os
 import re
 import sys
@@ -7,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
@@ -16,22 +18,32 @@ import typer
 from sandbox.cli import records
 from sandbox.cli.common import FAILED, JsonOption, StoreOption, note, say, say_json
 from sandbox.cli.records import (
+    ByOption,
     RunOption,
     SinceOption,
     StatusOption,
     TextOption,
     ToolOption,
     UntilOption,
+    YesOption,
 )
-from sandbox.errors import AuditError
+from sandbox.errors import AuditError, StoreError
+from sandbox.models import JsonObject
 
 if TYPE_CHECKING:
     from sandbox.audit import AuditLog
 
-app = typer.Typer(help="Read, verify and export the log of all calls.", no_args_is_help=True)
+app = typer.Typer(help="Read, verify, export and prune the log of all calls.", no_args_is_help=True)
 
 LimitOption = Annotated[
     int, typer.Option("--limit", "-n", min=0, max=10**9, help="How many of the latest.")
+]
+AfterOption = Annotated[
+    int | None,
+    typer.Option("--after", min=0, max=2**62, metavar="CURSOR", help="Go on from this `seq`."),
+]
+ContextOption = Annotated[
+    bool, typer.Option("--with-context", help="Put the run's context on each line of JSON.")
 ]
 
 
@@ -55,12 +67,21 @@ def list_calls(
     """The latest calls, oldest first."""
     query = records.query(run, tool, status, since, until, text)
     with _log(store) as log:
+        if text and not run:
+            with records.progress("Indexing") as progress, suppress(StoreError):
+                log.index(progress)
         found = list(islice(log.newest(query, limit + 1), limit + 1))
+        notes = log.notes(query, limit=limit).items if text and not as_json else []
     calls = found[:limit][::-1]
     if as_json:
         say_json([call.as_json() for call in calls])
     elif calls:
         records.table(records.CALL_HEADINGS, [records.call_row(call) for call in calls])
+    if notes:
+        rows = [
+            (records.local_time(n.time), n.run_id, n.kind, records.brief(n.text)) for n in notes
+        ]
+        records.table(("TIME", "RUN", "KIND", "TEXT"), rows[::-1])
     if len(found) > limit:
         note(f"These are the latest {limit}. Raise --limit for more.")
     elif not calls and not as_json:
@@ -93,24 +114,28 @@ def tail(
     tool: ToolOption = None,
     status: StatusOption = None,
     limit: LimitOption = 10,
+    after: AfterOption = None,
+    with_context: ContextOption = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """The latest calls, and then each as it changes, until Ctrl-C."""
     query = records.query(run, tool, status)
     with _log(store) as log, suppress(KeyboardInterrupt):
-        seen = log.position()
+        seen = log.cursor() if after is None else after
         latest = (call for call in log.newest(query) if call.seq <= seen)
-        calls = iter(list(islice(latest, limit))[::-1])
+        calls = iter(list(islice(latest, limit if after is None else 0))[::-1])
+        context_of = lru_cache(10_000)(lambda run_id: log.run(run_id).context)
         while True:
             for call in calls:
-                seen = max(seen, call.seq)
                 if as_json:
-                    say_json(call.as_json())
+                    context = {"context": context_of(call.run_id)} if with_context else {}
+                    say_json(call.as_json() | context)
                 else:
                     say("  ".join(map(str.ljust, records.call_row(call), (0, 29, 8, 0, 0))))
             time.sleep(0.2)
-            calls = log.oldest(query, after=seen)
+            until = max(seen, log.cursor())
+            calls, seen = log.oldest(query, after=seen, until=until), until
 
 
 @app.command()
@@ -180,9 +205,11 @@ def export(
     status: StatusOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
+    after: AfterOption = None,
+    with_context: ContextOption = False,
     store: StoreOption = None,
 ) -> None:
-    """The whole log as JSON Lines, which verifies anywhere; or calls as CSV."""
+    """The log as JSON Lines, which verifies anywhere; or calls as CSV."""
     from sandbox.audit import AuditLog, Query
     from sandbox.audit.export import write_csv, write_jsonl
 
@@ -190,6 +217,8 @@ def export(
     as_csv = form is Format.CSV or (form is None and output and output.suffix.lower() == ".csv")
     if not as_csv and query != Query():
         raise typer.BadParameter("only the whole log verifies, so filters need --format csv")
+    if as_csv and with_context:
+        raise typer.BadParameter("only JSON Lines can carry it", param_hint="--with-context")
     with (
         records.opened(store) as opened,
         _new(output) as out,
@@ -197,19 +226,97 @@ def export(
     ):
         if as_csv:
             out.write("\ufeff" if output else "")  # or Excel guesses another encoding
-            count = write_csv(AuditLog(opened).oldest(query, progress=progress), out)
-            done = f"Exported {count:,} calls."
+            log = AuditLog(opened)
+            cursor = log.cursor()
+            calls = log.oldest(query, after=after or 0, until=cursor, progress=progress)
+            done = f"Exported {write_csv(calls, out):,} calls."
         else:
-            count = write_jsonl(opened, out, progress).records
-            done = f"Exported {count:,} records. They verify with --key {opened.key.public}"
-    note(done)
+            report = write_jsonl(opened, out, progress, after=after or 0, with_context=with_context)
+            done = (
+                f"Exported {report.records:,} records. They verify with --key {opened.key.public}"
+            )
+            cursor = report.cursor
+    note(f"{done}\nGo on from here with --after {cursor}")
+
+
+@app.command()
+def erase(
+    run: Annotated[str | None, typer.Option(help="This run.")] = None,
+    context: Annotated[
+        str | None, typer.Option(help='All runs with these entries, such as {"user": "ann"}.')
+    ] = None,
+    by: ByOption = None,
+    yes: YesOption = False,
+    store: StoreOption = None,
+) -> None:
+    """Remove all that runs said and were told, for good. The log still verifies."""
+    from sandbox import audit
+
+    if (run is None) == (context is None):
+        raise typer.BadParameter("give either --run or --context")
+    entries = None if context is None else _context(context)
+    with records.opened(store) as opened:
+        what = run or f"every run with the context {context}"
+        records.confirm(f"Erase {what}? That cannot be undone.", yes)
+        done = audit.erase(opened, run_id=run, context=entries, by=by)
+        is_shared = opened.database.shared
+    say(f"Erased {records.count(done.records, 'record')} of {records.count(done.runs, 'run')}.")
+    if is_shared:
+        note("PostgreSQL's files and archives may hold them for a while: see docs/audit.md.")
+    if not done.runs:
+        note('No run has that context. Mind the types: 7 is not "7".')
+        raise typer.Exit(FAILED)
+
+
+@app.command()
+def prune(
+    before: Annotated[str, typer.Option(help="A time, such as 90d or 2025-06-30.")],
+    by: ByOption = None,
+    yes: YesOption = False,
+    store: StoreOption = None,
+) -> None:
+    """Remove what is older than a time, for good. The log still verifies."""
+    from sandbox import audit
+
+    if (cutoff := records.moment(before, "--before")) is None:
+        raise typer.BadParameter("expected a time", param_hint="--before")
+    with records.opened(store) as opened, records.progress("Pruning") as progress:
+        records.confirm(f"Remove all from before {records.local_time(cutoff)}?", yes)
+        done = audit.prune(opened, cutoff, by=by, progress=progress)
+    deleted = records.count(done.deleted, "record")
+    say(f"Deleted {deleted}, and erased {done.erased:,} of runs that go on.")
+
+
+@app.command("rotate-key")
+def rotate_key(
+    prepare: Annotated[
+        bool, typer.Option("--prepare", help="Only make the next key, to copy to other machines.")
+    ] = False,
+    by: ByOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Sign with a new key from now on. Old records and exports still verify."""
+    from sandbox import audit
+    from sandbox.store import rotation
+
+    with records.opened(store) as opened:
+        say(rotation.prepare(opened).public if prepare else audit.rotate_key(opened, by=by))
+        path, is_shared = opened.database.key_file, opened.database.shared
+    if prepare:
+        note(f"Copy {path} to every machine, and then run `sandbox audit rotate-key`.")
+    else:
+        others = " No call runs on another machine until it has this file." * is_shared
+        note(f"That is the new public key. Back up {path} again.{others}")
 
 
 @app.command("key")
-def public_key(store: StoreOption = None) -> None:
+def public_key(
+    every: Annotated[bool, typer.Option("--all", help="The earlier keys too.")] = False,
+    store: StoreOption = None,
+) -> None:
     """The public key, with which anyone can verify the log or an export."""
     with records.opened(store) as opened:
-        say(opened.key.public)
+        say("\n".join(key.public for key in (opened.keys.all if every else [opened.key])))
 
 
 @contextmanager
@@ -238,9 +345,16 @@ def _new(path: Path | None) -> Iterator[TextIO]:
         raise AuditError(f"{path} cannot be written: {error.strerror}.") from None
 
 
+def _context(text: str) -> JsonObject:
+    with suppress(ValueError):
+        if isinstance(entries := json.loads(text), dict) and entries:
+            return entries
+    raise typer.BadParameter('expected JSON, such as {"user": "ann"}', param_hint="--context")
+
+
 def _public_key(key: str) -> str:
     with suppress(OSError, ValueError):
         key = Path(key).read_text(encoding="ascii")
-    if not re.fullmatch("[0-9a-f]{64}", key := key.strip().lower()):
+    if not re.fullmatch(r"[0-9a-f]{64}(\s+[0-9a-f]{64})*", key := key.strip().lower()):
         raise typer.BadParameter("expected 64 hex digits, or their file", param_hint="--key")
     return key

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -28,6 +29,8 @@ StatusOption = Annotated[str | None, typer.Option("--status", help="Such as ok o
 SinceOption = Annotated[str | None, typer.Option("--since", help=f"From a time, {_WHEN}.")]
 UntilOption = Annotated[str | None, typer.Option("--until", help="Before a time.")]
 TextOption = Annotated[str | None, typer.Option("--text", help="Only calls that hold this text.")]
+ByOption = Annotated[str | None, typer.Option("--by", help="Your name, for the log.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 CALL_HEADINGS = ("TIME", "CALL", "STATUS", "TOOL", "ARGUMENTS")
 
@@ -51,9 +54,19 @@ def query(
     from sandbox.errors import AuditError
 
     try:
-        return Query(run, tool, status, _moment(since, "--since"), _moment(until, "--until"), text)
+        return Query(run, tool, status, moment(since, "--since"), moment(until, "--until"), text)
     except AuditError as error:
         raise typer.BadParameter(str(error), param_hint="--status") from None
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Only a person at a terminal is asked, so that a scheduled job needs no option."""
+    if not yes and sys.stdin.isatty():
+        typer.confirm(one_line(question), abort=True, err=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def local_time(when: datetime) -> str:
@@ -67,7 +80,8 @@ def brief(value: object, width: int = 60) -> str:
 
 def call_row(call: "CallView") -> tuple[str, ...]:
     sent = call.unparsed if call.arguments is None else call.arguments
-    return local_time(call.updated), call.id, call.status, call.tool, brief(sent)
+    shown = "[erased]" if call.erased and sent is None else brief(sent)
+    return local_time(call.updated), call.id, call.status, call.tool, _mark(call) + shown
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -84,12 +98,18 @@ def show_call(call: "CallView") -> None:
         "Run": call.run_id,
         "Tool": call.tool,
         "Status": call.status + (" (cancelled)" if call.cancelled else ""),
+        "Log": _mark(call) or (call.erased and "erased"),
         "Started": local_time(call.started),
         "Model sent": call.unparsed or _json(call.original_arguments),
         "Arguments": _json(call.arguments),
         "Decision": call.verdict,
         "Why": "\n".join(map(one_line, call.why)),
-        "Rules": "\n".join("line {line}: {verdict}: {condition}".format_map(r) for r in call.rules),
+        "Asked": call.asked_why != call.why and "\n".join(map(one_line, call.asked_why)),
+        "Vouched": "\n".join(map(one_line, call.vouched)),
+        "Rules": "\n".join(
+            "line {line}: {verdict}: {condition}".format_map(defaultdict(str, r))
+            for r in call.rules
+        ),
         "Policy": call.policy,
         "Isolation": call.isolation and call.isolation + unconfined,
         "Approver": call.approver and f"{call.approver} ({call.action or 'approve'}{allowance})",
@@ -135,10 +155,12 @@ def show_stats(stats: "Stats") -> None:
 def show_report(report: "Report") -> None:
     if not report.ok:
         first = f" The first bad record is {report.first_bad}." if report.first_bad else ""
+        first += f" It belongs to {report.first_bad_call}." if report.first_bad_call else ""
         say(f"The log does NOT verify.{first}\n{report.problem}")
         return
     unsigned = report.records - report.signed
-    say(f"The log verifies: {report.records:,} records{'' if unsigned else ', all signed'}.")
+    what = f"The part after record {report.after}" if report.after else "The log"
+    say(f"{what} verifies: {report.records:,} records{'' if unsigned else ', all signed'}.")
     if unsigned:
         say(f"The last {unsigned:,} are not signed yet: their writer is running, or has crashed.")
 
@@ -164,6 +186,10 @@ def progress(label: str) -> Iterator["Progress"]:
             note(" " * (len(label) + 6))
 
 
+def _mark(call: "CallView") -> str:
+    return "[edited: run `sandbox audit verify`] " if call.damaged else ""
+
+
 def _json(value: object) -> str | None:
     return None if value is None else json.dumps(value, ensure_ascii=False)
 
@@ -172,7 +198,7 @@ def _milliseconds(seconds: float | None) -> str | None:
     return None if seconds is None else f"{seconds * 1000:,.1f} ms"
 
 
-def _moment(text: str | None, option: str) -> datetime | None:
+def moment(text: str | None, option: str) -> datetime | None:
     try:
         if text and (ago := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text)):
             return datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: float(ago[1])})

@@ -2,6 +2,7 @@
 
 from sandbox.store.database import Statement
 from sandbox.store.records import Entry
-from sandbox.store.store import Change, Check, Store, open_store, state_folder
+from sandbox.store.store import Store, open_store, state_folder
+from sandbox.store.writer import Change, Check
 
 __all__ = ["Change", "Check", "Entry", "Statement", "Store", "open_store", "state_folder"]

@@ -11,10 +11,12 @@ why an approval is used once, whoever races for it.
 from collections.abc import Sequence
 from contextlib import suppress
 
+from sandbox.errors import StoreError
 from sandbox.models import Charge, JsonObject, Status
 from sandbox.store.database import Sql, Statement
 from sandbox.store.records import APPROVED, RUNNING, Entry, Record, now, select
-from sandbox.store.store import Change, Check, Store
+from sandbox.store.store import Store
+from sandbox.store.writer import Change, Check
 
 EXPIRED = "The request for approval expired, so the call did not run."
 CUT_OFF = (
@@ -28,10 +30,20 @@ LATEST = "(SELECT max(seq) FROM records WHERE call_id = ?)"
 _HAS_MOVED = f"SELECT 1 WHERE coalesce({LATEST}, 0) <> ?"  # nosec B608
 _START = f"INSERT INTO running VALUES ({LATEST}, ?)"  # nosec B608
 _STOP = "DELETE FROM running WHERE seq IN (SELECT seq FROM records WHERE call_id = ?)"
+_IS_OVER = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM runs WHERE run_id = ?)"
+
+
+class RunIsGone(StoreError):
+    def __init__(self) -> None:
+        super().__init__("This run has been erased or pruned, so it cannot go on.")
 
 
 class Overtaken(Exception):
     """Another thread or process moved the call on first. Never leaves the package."""
+
+
+def goes_on(run_id: str) -> Check:
+    return Check(_IS_OVER, (run_id,), RunIsGone)
 
 
 def latest(sql: Sql, call_id: str) -> Record | None:
@@ -67,6 +79,8 @@ def move(
     starts = entry.status == RUNNING
     if after is not None:
         checks = (Check(_HAS_MOVED, (entry.call_id, after), Overtaken), *checks)
+    if entry.kind in ("decision", "join"):
+        checks = (goes_on(entry.run_id), *checks)
     if starts:
         owner = store.database.owner_id()
         statements = (Statement(_START, (entry.call_id, owner)), *statements)
@@ -76,9 +90,11 @@ def move(
     try:
         record = store.commit(change)[0]
         if starts and after:
-            store.sign()  # the head must show that an approval was used, should a backup return
+            # The head must show that an approval was used, should a backup return.
+            store.signer.save_head()
     except BaseException:
-        if starts and change.records:  # the commit may have got through, though its answer did not
+        # The commit may have got through, though its answer did not.
+        if starts and change.records and change.records[0].hash:
             _end_later(store, change.records[0], Status.ERROR, {"content": NOT_STARTED})
         raise
     return record
@@ -94,7 +110,7 @@ def _end_later(store: Store, started: Record, status: str, body: JsonObject) -> 
             except Overtaken:
                 end()
 
-    store.retry(end)
+    store.signer.retry(end)
 
 
 def finish(store: Store, started: Record, status: str, body: JsonObject) -> Record:
@@ -111,6 +127,8 @@ def finish(store: Store, started: Record, status: str, body: JsonObject) -> Reco
 
 def settle(store: Store) -> None:
     """End the calls whose process has died, and the requests whose time is up."""
+    if store.database.read_only:
+        return
     sql = store.read
     for (owner,) in sql("SELECT DISTINCT owner FROM running"):
         if not store.database.is_alive(owner):

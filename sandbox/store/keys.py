@@ -1,24 +1,28 @@
-"""The signing key and the latest signed head. Both live outside the database."""
+"""The store's keys, which live outside the database, and what they sign."""
 
+import base64
 import hashlib
-import json
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.errors import StoreError
 from sandbox.store.database import Database, Sql
-from sandbox.store.records import EVERY_RUN, GENESIS, Record, digest, select
+from sandbox.store.records import Record, digest, hash_before
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _IS_TAKEN = "SELECT 1 FROM signer UNION ALL SELECT 1 FROM records LIMIT 1"
 
 
 class Checkpoint(NamedTuple):
-    """A signature on one record's hash, and through the chain on all records before it."""
+    """A signature on the log's hash after one record, and so on all records up to it."""
 
     seq: int
     key: str  # the Ed25519 public key, in hex
@@ -29,10 +33,7 @@ class Checkpoint(NamedTuple):
         # The purpose keeps a checkpoint from posing as the end of a shortened export.
         return f"toolcall-sandbox {purpose} {self.seq} {self.hash}".encode()
 
-    def fits(self, sql: Sql, key: "Key | None") -> bool:
-        return is_kept(sql, key, self.seq, self.hash)
-
-    def is_genuine(self, purpose: str) -> bool:
+    def is_genuine(self, purpose: str = "checkpoint") -> bool:
         from cryptography.exceptions import InvalidSignature
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -47,18 +48,14 @@ class Checkpoint(NamedTuple):
 class Key:
     """Signs checkpoints, which anyone can check, and seals each record, which only it can check.
 
-    A seal costs far less than a signature. It covers the records since the last checkpoint, and
-    shows exactly where a recomputed chain begins.
+    A seal costs far less than a signature, and covers a record until its checkpoint comes.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, seed: bytes) -> None:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-        try:
-            seed = bytes.fromhex(path.read_text(encoding="ascii"))
-            self._private = Ed25519PrivateKey.from_private_bytes(seed)
-        except (OSError, ValueError) as error:
-            raise StoreError(f"The log's key {path} cannot be used: {error}") from error
+        self._seed = seed
+        self._private = Ed25519PrivateKey.from_private_bytes(seed)
         self._sealer = hashlib.blake2s(key=seed, digest_size=16, person=b"seal")
         self.public = self._private.public_key().public_bytes_raw().hex()
 
@@ -67,70 +64,126 @@ class Key:
         sealer.update(record_hash.encode())
         return sealer.hexdigest()
 
-    def sign(self, seq: int, record_hash: str, purpose: str = "checkpoint") -> Checkpoint:
-        unsigned = Checkpoint(seq, self.public, record_hash, "")
+    def sign(self, seq: int, log_hash: str, purpose: str = "checkpoint") -> Checkpoint:
+        unsigned = Checkpoint(seq, self.public, log_hash, "")
         return unsigned._replace(signature=self._private.sign(unsigned.message(purpose)).hex())
 
+    def sign_remains(self, record: Record, previous: str) -> str:
+        """For `erased`, in a record whose hash cannot be computed from what remains of it."""
+        return self.public + self.sign(record.seq, _remains(record, previous), "remains").signature
 
-def is_kept(sql: Sql, key: Key | None, seq: int, record_hash: str) -> bool:
-    """Whether the log still holds a record, or else a person has accepted that it is lost."""
-    if sql("SELECT hash FROM records WHERE seq = ?", (seq,)) == [(record_hash,)]:
-        return True
-    return any(key is None or is_intact(sql, key, record) for record in restores(sql, seq))
+    def encrypt(self, text: str) -> str:
+        nonce = os.urandom(16)
+        data = self._cipher(nonce).encrypt(bytes(12), text.encode(), None)
+        return base64.b64encode(nonce + data).decode()
 
+    def decrypt(self, text: str) -> str | None:
+        from cryptography.exceptions import InvalidTag
 
-def restores(sql: Sql, after: int) -> list[Record]:
-    return select(sql, "run_id = ? AND kind = 'restore' AND seq > ?", EVERY_RUN, after)
+        try:
+            data = base64.b64decode(text)
+            return self._cipher(data[:16]).decrypt(bytes(12), data[16:], None).decode()
+        except (InvalidTag, ValueError):
+            return None
 
+    def _cipher(self, nonce: bytes) -> "AESGCM":
+        """A key for one message, since a fleet may send more than one key of AES-GCM allows."""
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-def checkpoints(sql: Sql, until: int) -> Iterator[Checkpoint]:
-    statement = "SELECT * FROM checkpoints WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT 500"
-    after = 0
-    while rows := sql(statement, (after, until)):
-        yield from map(Checkpoint._make, rows)
-        after = rows[-1][0]
-
-
-def is_intact(sql: Sql, key: Key, record: Record) -> bool:
-    """Whether one record fits its hash and its seal."""
-    rows = sql("SELECT hash FROM records WHERE seq < ? ORDER BY seq DESC LIMIT 1", (record.seq,))
-    if digest((rows[0][0] if rows else GENESIS) + record.line()) != record.hash:
-        return False
-    return record.seal == key.seal(record.hash)
+        return AESGCM(hashlib.blake2s(nonce, key=self._seed, person=b"encrypt").digest())
 
 
-def key_of(database: Database) -> Key:
-    """A store has one key, on however many machines. The first to need it makes it."""
-    path = database.key_file
-    if not database.read(_IS_TAKEN):
-        with database.transaction(durable=True) as sql:
-            if not sql(_IS_TAKEN):  # another machine may have been first
-                if not path.exists():
-                    _create(path)
-                sql("INSERT INTO signer VALUES (?)", (Key(path).public,))
-    if not os.path.lexists(path):
-        raise StoreError(
-            f"The log's key {path} is missing. Copy {path.name} there from where the store was"
-            " first used, or set SANDBOX_KEYS to a folder that holds it."
-        )
-    key = Key(path)
-    # This row only catches a mix-up, before it spoils the log. Nothing is trusted on its word.
-    if database.read("SELECT key FROM signer") != [(key.public,)]:
-        raise StoreError(
-            f"{path} is not the key of {database.name}. Copy {path.name} from where that store was"
-            " first used into a folder of its own, and set SANDBOX_KEYS to the folder."
-        )
-    return key
+def signed_remains(record: Record, previous: str) -> Checkpoint:
+    """The signature that `Key.sign_remains` made."""
+    key, signature = record.erased[:64], record.erased[64:]
+    return Checkpoint(record.seq, key, _remains(record, previous), signature)
 
 
-def read_head(path: Path) -> Checkpoint | None:
-    try:
-        head = Checkpoint(**json.loads(path.read_bytes()))
-        return head._replace(seq=int(head.seq))
-    except FileNotFoundError:
+def _remains(record: Record, previous: str) -> str:
+    return digest(f"{previous} {record.hash} {replace(record, erased='-').line()}")
+
+
+class Keys:
+    """A store has one key in force, on however many machines, and keeps those before it."""
+
+    def __init__(self, database: Database) -> None:
+        """The first machine to need the key makes it."""
+        path = database.key_file
+        if not database.read(_IS_TAKEN):
+            with database.transaction(durable=True) as sql:
+                if not sql(_IS_TAKEN):  # another machine may have been first
+                    if not path.exists():
+                        _create(path)
+                    sql("INSERT INTO signer VALUES (?, 0)", (read_keys(path)[0].public,))
+        self._database = database
+        self.reload()
+
+    def reload(self) -> None:
+        path, name = self._database.key_file, self._database.name
+        # This row only catches a mix-up, before it spoils the log. Nothing is trusted on its word.
+        rows = self._database.read("SELECT key FROM signer")
+        if not os.path.lexists(path):
+            raise StoreError(
+                f"The log's key {path} is missing. Copy {path.name} there from where the store was"
+                " first used, or set SANDBOX_KEYS to a folder that holds it."
+            )
+        keys = read_keys(path)
+        current = next((key for key in keys if rows == [(key.public,)]), None)
+        if current is None:
+            raise StoreError(
+                f"{path} is not the key of {name}. Copy {path.name} from where that store was"
+                " first used, or its key last rotated. Each store needs a folder of its own for"
+                " that file, which SANDBOX_KEYS names."
+            )
+        self.all, self.current = keys, current
+
+    def find(self, public: str) -> Key | None:
+        for _ in range(2):
+            for key in self.all:
+                if key.public == public:
+                    return key
+            self.all = read_keys(self._database.key_file)  # it may have been rotated meanwhile
         return None
-    except (OSError, ValueError, TypeError) as error:
-        raise StoreError(f"The log's head {path} cannot be read: {error}") from error
+
+    def is_intact(self, sql: Sql, record: Record) -> bool:
+        """Whether one record has its content, and fits its hash and its seal."""
+        try:
+            computed = record.computed_hash("" if record.writer else hash_before(sql, record))
+        except (TypeError, ValueError):
+            return False
+        return not record.erased and computed == record.hash and self.sealed(computed, record.seal)
+
+    def sealed(self, record_hash: str, seal: str) -> bool:
+        if not any(seal == key.seal(record_hash) for key in self.all):
+            self.all = read_keys(self._database.key_file)
+        return any(seal == key.seal(record_hash) for key in self.all)
+
+    def decrypt(self, text: str) -> str | None:
+        if text.startswith(("[", "{")):  # format 1 stored its JSON in clear
+            return text
+        for _ in range(2):
+            for key in reversed(self.all):
+                if (clear := key.decrypt(text)) is not None:
+                    return clear
+            self.all = read_keys(self._database.key_file)
+        return None
+
+
+def read_keys(path: Path) -> list[Key]:
+    """The file has a line for each key, oldest first."""
+    try:
+        lines = path.read_text(encoding="ascii").split() or [""]
+        return [Key(bytes.fromhex(line)) for line in lines]
+    except (OSError, ValueError) as error:
+        raise StoreError(f"The log's key {path} cannot be used: {error}") from error
+
+
+def add_key(path: Path) -> None:
+    path = path.resolve()
+    lines = [*path.read_text(encoding="ascii").split(), os.urandom(32).hex()]
+    with staged(path, "\n".join(lines)) as name:
+        os.replace(name, path)
+    _sync_folder(path)
 
 
 @contextmanager
@@ -152,7 +205,12 @@ def _create(path: Path) -> None:
     # A link fails if the name exists, so no key is ever replaced.
     with staged(path, os.urandom(32).hex()) as name, suppress(FileExistsError):
         os.link(name, path)
-    if sys.platform != "win32":  # records must not outlast their key in a power cut
+    _sync_folder(path)
+
+
+def _sync_folder(path: Path) -> None:
+    """Records must not outlast their key in a power cut."""
+    if sys.platform != "win32":
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)

@@ -10,13 +10,16 @@ from json.encoder import encode_basestring_ascii as quoted
 from typing import NamedTuple
 
 from sandbox.errors import AuditError
-from sandbox.models import Json, JsonObject, Result, Status
+from sandbox.models import Json, JsonObject, Media, Result, Status
 from sandbox.store.database import Sql
 
-GENESIS = "0" * 64  # stands for the hash before the first record
+GENESIS = "0" * 64  # the log's hash before its first record
 NEVER = 2**62  # later than any time, and higher than any record's number
 EVERY_RUN = "*"  # in place of a run's id, for a record that concerns them all
-COLUMNS = "seq, time, kind, run_id, call_id, tool, status, body, hash, seal"
+COLUMNS = (
+    "seq, time, kind, run_id, call_id, tool, status, body, hash, seal, writer, number, salt, erased"
+)
+ERASED = "[erased]"
 
 # What a call can be in the log, besides the statuses of a `Result`.
 APPROVED = "approved"
@@ -83,6 +86,7 @@ class Details:
     allowance: str | None = None
     content: str | None = None  # what the model was told
     value: Json = None
+    media: Sequence[JsonObject] = field(default=(), repr=False)  # each: mime, and data or bytes
     limit: str | None = None
     printed: str = ""
     connections: Sequence[JsonObject] = ()
@@ -92,6 +96,7 @@ class Details:
     cancelled: bool = False
     expired: bool = False
     stopped_by: str | None = None  # who made the stop that refused or ended the call
+    vouched: Sequence[str] = ()  # what spoke for its destinations after untrusted text
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,6 +112,7 @@ class Body(Details):
     binding: str | None = None  # a request, or its answer: a digest of the request's row
     request: str = ""  # join: the call that it waits with
     id: str = ""  # allowance, revocation
+    through: int = 0  # prune, restore: records up to this one may be gone
 
 
 _BODY_FIELDS = frozenset(each.name for each in fields(Body))
@@ -124,15 +130,19 @@ class Record:
     text: str  # the body, as JSON
     hash: str = ""
     seal: str = ""
+    writer: str = ""  # random, for each process that writes; empty in format 1
+    number: int = 0  # counts its writer's records, so that a missing one shows
+    salt: str = ""  # goes with the body, so that nobody can try out guesses at an erased one
+    erased: str = ""  # once the body is gone: its hash, or with no writer, a signature
     _body: JsonObject | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def body(self) -> JsonObject:
         try:
             if self._body is None:
-                self._body = dict(json.loads(self.text))
+                self._body = {} if self.erased else {**json.loads(self.text)}
             return self._body
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise AuditError(f"Record {self.seq} is damaged. Run `sandbox audit verify`.") from None
 
     @property
@@ -143,25 +153,72 @@ class Record:
     def when(self) -> datetime:
         return as_datetime(self.time)
 
+    @property
+    def is_general(self) -> bool:
+        """Whether it belongs to no run, as a token does. Such a record is never erased."""
+        return self.run_id in ("", EVERY_RUN)
+
+    @property
+    def outlives_pruning(self) -> bool:
+        """Whether its content stays for as long as its run goes on."""
+        return self.kind in ("run", "allowance", "revocation", "changes")
+
     def followed_by(self, kind: str, status: str, body: JsonObject) -> Entry:
         """The next record of the same call."""
         return Entry(kind, self.run_id, body, self.call_id, self.tool, status)
 
     def line(self) -> str:
         """Everything that is ever displayed of this record, as one JSON object."""
-        return (
-            f'{{"seq":{self.seq:d},"time":{self.time:d},"kind":{quoted(self.kind)},'
-            f'"run":{quoted(self.run_id)},"call":{quoted(self.call_id)},'
-            f'"tool":{quoted(self.tool)},"status":{quoted(self.status)},"body":{self.text}}}'
-        )
+        content = f'"erased":{quoted(self.erased)}' if self.erased else self._content()
+        return f'{{"seq":{self.seq:d},{self._fields()},{content}}}'
+
+    def content_hash(self) -> str:
+        return self.erased or digest(self._content())
+
+    def computed_hash(self, previous: str = "") -> str:
+        """It leaves out `seq`, which the database gives later, and is the same after an erasure.
+
+        In format 1 it covers the whole line, and the `previous` hash of the log.
+        """
+        if not self.writer:
+            return digest(previous + self.line())
+        return digest(f'{{{self._fields()},"erased":{quoted(self.content_hash())}}}')
 
     def result(self) -> Result:
         """What the model is told, from the record that ended its call."""
         body = self.body
-        content = body.get("note", "") + body["content"]
-        value = body["content"] if body.get("value_is_content") else body.get("value")
+        content = ERASED if self.erased else body["content"]
+        # A result is stored once, as the text for the model, if its value follows from that.
+        value = content if body.get("value_is_content") else body.get("value")
+        if body.get("value_is_json"):
+            value = json.loads(content)
+        told = body.get("note", "") + content
+        media = tuple(Media.from_json(each) for each in body.get("media", ()) if "data" in each)
         status = Status(self.status)
-        return Result(self.call_id, status, value, content, self.tool, body.get("limit"))
+        return Result(self.call_id, status, value, told, self.tool, body.get("limit"), media)
+
+    def _fields(self) -> str:
+        writer = f',"writer":{quoted(self.writer)},"number":{self.number:d}' if self.writer else ""
+        return (
+            f'"time":{self.time:d},"kind":{quoted(self.kind)},'
+            f'"run":{quoted(self.run_id)},"call":{quoted(self.call_id)},'
+            f'"tool":{quoted(self.tool)},"status":{quoted(self.status)}{writer}'
+        )
+
+    def _content(self) -> str:
+        salt = f'"salt":{quoted(self.salt)},' if self.writer else ""
+        return f'{salt}"body":{self.text}'
+
+
+def advance(log_hash: str, seq: int, writer: str, record_hash: str) -> str:
+    """The log's hash after one more record. A record with no writer holds that hash itself."""
+    return digest(f"{log_hash} {seq:d} {record_hash}") if writer else record_hash
+
+
+def hash_before(sql: Sql, record: Record) -> str:
+    """The log's hash before a record of format 1."""
+    rows = sql("SELECT hash FROM records WHERE seq < ? ORDER BY seq DESC LIMIT 1", (record.seq,))
+    return str(rows[0][0]) if rows else GENESIS
 
 
 def select(sql: Sql, condition: str, *parameters: object) -> list[Record]:

@@ -1,15 +1,33 @@
 """The tables, and the steps from each format of the store to the next."""
 
+from collections.abc import Callable
+
 from sandbox.errors import StoreError
 from sandbox.store.database import Database, Sql
+from sandbox.store.keys import read_keys
 
 # SQLite uses a partial index only for a query that repeats its condition.
 HAS_STATUS = "status <> '' AND status <> 'running'"
 IS_RUN = "kind = 'run'"
-IS_ALLOWANCE = "kind IN ('allowance', 'revocation')"
+_ALLOWANCES = "kind IN ('allowance', 'revocation')"
+IS_ALLOWANCE = f"{_ALLOWANCES} AND erased = ''"
+
+
+def _encrypt_transcripts(database: Database, sql: Sql) -> None:
+    """A machine without the key leaves them as they are, and they can still be read."""
+    keys = read_keys(database.key_file) if database.key_file.is_file() else []
+    if not keys or sql("SELECT key FROM signer") != [(keys[0].public,)]:
+        return
+    page = "SELECT * FROM transcripts WHERE (run_id, position) > (?, ?) ORDER BY 1, 2 LIMIT 100"
+    update = "UPDATE transcripts SET items = ? WHERE run_id = ? AND position = ?"
+    last = ("", 0)
+    while rows := sql(page, last):
+        for run_id, position, items in rows:
+            sql(update, (keys[0].encrypt(items), *(last := (run_id, position))))
+
 
 # To change the format, add a step at the end. A store's format is the number of steps it has had.
-MIGRATIONS: list[tuple[str, ...]] = [
+MIGRATIONS: list[tuple[str | Callable[[Database, Sql], None], ...]] = [
     (
         # The log. All that is ever displayed comes from here.
         """CREATE TABLE records (
@@ -21,7 +39,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         f"CREATE INDEX records_by_status ON records (status, seq) WHERE {HAS_STATUS}",
         f"CREATE INDEX records_by_tool ON records (tool, status, seq) WHERE {HAS_STATUS}",
         f"CREATE INDEX records_of_runs ON records (seq) WHERE {IS_RUN}",
-        f"CREATE INDEX records_of_allowances ON records (run_id, seq) WHERE {IS_ALLOWANCE}",
+        f"CREATE INDEX records_of_allowances ON records (run_id, seq) WHERE {_ALLOWANCES}",
         """CREATE TABLE checkpoints (
             seq {integer} PRIMARY KEY, key TEXT NOT NULL, hash TEXT NOT NULL,
             signature TEXT NOT NULL)""",
@@ -44,14 +62,48 @@ MIGRATIONS: list[tuple[str, ...]] = [
             PRIMARY KEY (run_id, position))""",
     ),
     (
+        # Records of format 1 have no writer. A program that still writes that format now fails.
+        "ALTER TABLE records ADD COLUMN writer TEXT NOT NULL DEFAULT ''",
+        "{require_writer}",
+        "ALTER TABLE records ADD COLUMN number {integer} NOT NULL DEFAULT 0",
+        "ALTER TABLE records ADD COLUMN salt TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE records ADD COLUMN erased TEXT NOT NULL DEFAULT ''",
+        "{number_records}",
+        "{number_on}",
+        f"CREATE INDEX records_by_time ON records (time) WHERE {HAS_STATUS}",
+        "ALTER TABLE signer ADD COLUMN restored INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE spending ADD COLUMN clock {integer}",  # what the clock said at `time`
+        "ALTER TABLE spending ADD COLUMN lasts {integer}",  # the budget's window, or 0
+        # The runs that may go on: those that are neither erased nor pruned.
+        "CREATE TABLE runs (run_id TEXT PRIMARY KEY) {clustered}",
+        f"INSERT INTO runs SELECT DISTINCT run_id FROM records WHERE {IS_RUN}",  # nosec B608
         # The stops in force, which outlive erasing and pruning. "*" stands for any run or tool.
         """CREATE TABLE stops (
             id TEXT PRIMARY KEY, run TEXT NOT NULL, tool TEXT NOT NULL, context TEXT NOT NULL)""",
         "CREATE INDEX stops_by_run ON stops (run)",
-        f"CREATE INDEX records_by_time ON records (time) WHERE {HAS_STATUS}",
+        "{leases}",
+        # The index of text, and how far it reaches. Each removal from the log counts up `removals`.
+        "{terms}",
+        "{index_terms}",
+        "CREATE TABLE indexing (seq {integer} NOT NULL, removals {integer} NOT NULL)",
+        "INSERT INTO indexing VALUES (0, 0)",
+        _encrypt_transcripts,
     ),
 ]
+
+# What a backup holds, each with its key. The index of text is made again.
+TABLES = {
+    "records": "seq",
+    "checkpoints": "seq",
+    "signer": "key",
+    "runs": "run_id",
+    "running": "seq",
+    "requests": "call_id",
+    "spending": "account, time",
+    "contexts": "pair, run_id",
+    "transcripts": "run_id, position",
+    "stops": "id",
+}
 
 
 def migrate(database: Database, create: bool) -> None:
@@ -68,7 +120,10 @@ def migrate(database: Database, create: bool) -> None:
         # Read again under the lock: another process may have been first.
         for step in MIGRATIONS[_version(database, sql) :]:
             for statement in step:
-                sql(statement.format_map(database.dialect))
+                if callable(statement):
+                    statement(database, sql)
+                elif text := statement.format_map(database.dialect):
+                    sql(text)
         sql("DELETE FROM format")
         sql("INSERT INTO format VALUES (?)", (len(MIGRATIONS),))
 

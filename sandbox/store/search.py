@@ -1,17 +1,19 @@
 """Finds calls by their latest records, in time that does not grow with the log."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 
 from sandbox.errors import AuditError
 from sandbox.models import Json, Status
-from sandbox.store import runs
-from sandbox.store.database import Sql
+from sandbox.store import fulltext, runs
+from sandbox.store.database import Database, Sql
 from sandbox.store.records import (
     APPROVED,
+    EVERY_RUN,
     NEVER,
+    PAGE,
     RUNNING,
     STATUSES,
     Record,
@@ -19,19 +21,18 @@ from sandbox.store.records import (
     select,
     stream,
 )
-from sandbox.store.schema import HAS_STATUS
+from sandbox.store.schema import HAS_STATUS, IS_RUN
 from sandbox.text import did_you_mean, one_line
-
-# No index holds text, so one page looks through this many records, and says where it stopped.
-TEXT_WINDOW = 2_000
 
 # Not `=`, which PostgreSQL takes to be rare, and then sorts all matches to find the first few.
 _IS_LATEST = "seq >= (SELECT max(seq) FROM records later WHERE later.call_id = records.call_id)"
-_HAS_TEXT = (
-    "EXISTS (SELECT 1 FROM records part WHERE part.call_id = records.call_id"
-    " AND lower(part.call_id || ' ' || part.tool || ' ' || part.body) LIKE ? ESCAPE '!')"
+_LATEST = (
+    "(SELECT {} FROM records later WHERE later.call_id = records.call_id ORDER BY seq DESC LIMIT 1)"
 )
+_IS_NOTE = "kind IN ('user', 'untrusted')"
 _OPEN = {RUNNING: "running", Status.PENDING: "requests", APPROVED: "requests"}
+
+_Conditions = dict[str, tuple[object, ...]]  # each with its parameters
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Query:
     status: str | None = None
     since: datetime | None = None
     until: datetime | None = None
-    text: str | None = None  # anywhere in the call's records
+    text: str | None = None  # anywhere in what is shown of the call, in any case
 
     def __post_init__(self) -> None:
         if self.status and self.status not in STATUSES:
@@ -55,18 +56,24 @@ def last_seq(sql: Sql, before: int = NEVER) -> int:
     return int(sql("SELECT max(seq) FROM records WHERE seq < ?", (before,))[0][0] or 0)
 
 
-def extent(sql: Sql) -> tuple[int, int, set[int]]:
-    """The last checkpoint, the last record and the open calls. One statement sees one state."""
-    rows = sql(
-        "SELECT 1, max(seq) FROM checkpoints UNION ALL SELECT 2, max(seq) FROM records"
-        " UNION ALL SELECT 0, seq FROM running UNION ALL SELECT 0, seq FROM requests"
-    )
-    ends = dict(rows)
-    return ends[1] or 0, ends[2] or 0, {seq for is_end, seq in rows if not is_end}
+def last_hash(sql: Sql, context: Mapping[str, Json]) -> str:
+    """Of the latest record in the runs with this context."""
+    condition, pairs = runs.within(sql, "records", context)
+    rows = sql(f"SELECT hash FROM records WHERE {condition} ORDER BY seq DESC LIMIT 1", pairs)  # nosec B608
+    return str(rows[0][0]) if rows else ""
 
 
-def in_order(sql: Sql, end: int) -> Iterator[Record]:
-    return stream(sql, "seq <= ?", end, after=-(2**63))
+def record_at(sql: Sql, seq: int) -> Record | None:
+    return next(iter(select(sql, "seq = ?", seq)), None)
+
+
+def open_calls(sql: Sql) -> set[int]:
+    """The latest record of each."""
+    return {seq for (seq,) in sql("SELECT seq FROM running UNION ALL SELECT seq FROM requests")}
+
+
+def in_order(sql: Sql, after: int, end: int) -> Iterator[Record]:
+    return stream(sql, "seq <= ?", end, after=after)
 
 
 def span(sql: Sql, query: Query) -> range:
@@ -80,15 +87,14 @@ def span(sql: Sql, query: Query) -> range:
 
 
 def _times(query: Query) -> tuple[int, int]:
-    return as_moment(query.since) if query.since else 0, as_moment(
-        query.until
-    ) if query.until else NEVER
+    since = as_moment(query.since) if query.since else 0
+    return since, as_moment(query.until) if query.until else NEVER
 
 
 def find(
     sql: Sql, query: Query, context: Mapping[str, Json], within: range, limit: int, newest: bool
 ) -> list[tuple[int, str]]:
-    """The newest or oldest matches: for each, its latest record's number and the call's id."""
+    """The newest or oldest calls, whatever their text: the latest record's number, and the id."""
     conditions = ["seq >= ? AND seq < ?", _IS_LATEST]
     values: list[object] = [within.start, within.stop]
     if query.since or query.until:
@@ -98,9 +104,6 @@ def find(
         condition, pairs = runs.within(sql, "records", context)
         conditions.append(condition)
         values += pairs
-    if query.text:
-        conditions.append(_HAS_TEXT)
-        values.append(_pattern(query.text))
     found = []
     for condition, more in _index_ranges(query):
         where = " AND ".join([condition, *conditions])
@@ -110,15 +113,105 @@ def find(
     return sorted(found, reverse=newest)[:limit]
 
 
+def calls_with_text(
+    database: Database, query: Query, context: Mapping[str, Json], before: int
+) -> Iterator[tuple[int, list[Record]]]:
+    """Each call's records, newest first by the number of the last one that holds the text."""
+    conditions, wanted = {"status <> ''": ()}, fulltext.fold(query.text or "")
+    more = _filters(query, _LATEST.format("status"), _LATEST.format("time"))
+    for page in _with_text(database, query, context, conditions | more, before):
+        found = histories(database.search, [(NEVER, record.call_id) for record in page])
+        by_call = {history[0].call_id: history for history in found}
+        for record in page:
+            history = by_call.get(record.call_id, [])
+            later = (each for each in history if each.seq > record.seq)
+            if history and not any(fulltext.holds(each, wanted) for each in later):
+                yield record.seq, history
+
+
+def notes(
+    database: Database, query: Query, context: Mapping[str, Json], before: int
+) -> Iterator[Record]:
+    """The user's words and added text, newest first."""
+    conditions = {_IS_NOTE: (), **_filters(query, "status", "time")}
+    return chain.from_iterable(_with_text(database, query, context, conditions, before))
+
+
+def find_runs(
+    database: Database, query: Query, context: Mapping[str, Json], before: int
+) -> Iterator[tuple[int, str]]:
+    """Newest first, by their start or else by the last record that matches, and with its number."""
+    if not (query.text or query.tool or query.status):
+        conditions = {IS_RUN: (), **_filters(query, "status", "time")}
+        for page in _with_text(database, query, context, conditions, before):
+            yield from ((record.seq, record.run_id) for record in page)
+        return
+    started = "(SELECT time FROM records a WHERE a.run_id = records.run_id ORDER BY seq LIMIT 1)"
+    conditions = _filters(query, _LATEST.format("status"), started)
+    seen = {"", EVERY_RUN}
+    for page in _with_text(database, query, context, conditions, NEVER):
+        for record in page:
+            if record.run_id not in seen and record.seq < before:
+                yield record.seq, record.run_id
+            seen.add(record.run_id)
+
+
 def histories(sql: Sql, found: Sequence[tuple[int, str]]) -> list[list[Record]]:
     """The records of each call that was found, as it stood when it matched."""
     latest = {call_id: seq for seq, call_id in found}
     calls: dict[str, list[Record]] = {call_id: [] for call_id in latest}
-    records = select(sql, f"call_id IN ({','.join('?' * len(latest))})", *latest) if found else []
+    ids = [call_id for call_id in latest if call_id]  # only an edited record lacks one
+    records = select(sql, f"call_id IN ({','.join('?' * len(ids))})", *ids) if ids else []
     for record in sorted(records, key=lambda record: record.seq):
         if record.seq <= latest[record.call_id]:
             calls[record.call_id].append(record)
     return [history for history in calls.values() if history]
+
+
+def _filters(query: Query, status: str, time: str) -> _Conditions:
+    """`status` and `time` are the expressions that give them."""
+    conditions: _Conditions = {}
+    if query.tool:
+        conditions["tool || '' = ?"] = (one_line(query.tool),)
+    if query.status:
+        conditions[f"{status} || '' = ?"] = (str(query.status),)
+    if query.since or query.until:
+        conditions[f"{time} BETWEEN ? AND ? - 1"] = _times(query)
+    return conditions
+
+
+def _with_text(
+    database: Database,
+    query: Query,
+    context: Mapping[str, Json],
+    conditions: _Conditions,
+    before: int,
+) -> Iterator[list[Record]]:
+    """Pages of the records that meet the conditions and hold the query's text, newest first."""
+    sql, wanted = database.search, fulltext.fold(query.text or "")
+    within, pairs = runs.within(sql, "records", context)
+    conditions = {**conditions, within: pairs}
+    if query.run:
+        conditions["run_id = ?"] = (one_line(query.run),)
+    where = " AND ".join(conditions)
+    values = [value for each in conditions.values() for value in each]
+
+    def scan(start: int, stop: int) -> Iterator[list[Record]]:
+        condition = f"{where} AND seq >= ? AND seq < ? ORDER BY seq DESC LIMIT {PAGE}"
+        while page := select(sql, condition, *values, start, stop):
+            yield page
+            stop = page[-1].seq
+
+    def look_up(expression: str) -> Iterator[list[Record]]:
+        indexed = fulltext.reach(sql)
+        yield from scan(indexed + 1, before)
+        for numbers in fulltext.candidates(database, expression, min(before, indexed + 1)):
+            among = f"seq IN ({','.join('?' * len(numbers))}) AND {where} ORDER BY seq DESC"
+            yield select(sql, among, *numbers, *values)
+
+    expression = None if query.run else fulltext.expression(database, wanted)
+    for page in look_up(expression) if expression else scan(0, before):
+        yield [record for record in page if fulltext.holds(record, wanted)] if wanted else page
 
 
 def _index_ranges(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -138,8 +231,3 @@ def _index_ranges(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
                 yield f"{is_open} AND status || '' = ?{unindexed_tool}", (name, *tool)
             else:
                 yield f"{HAS_STATUS} AND status = ?{' AND tool = ?' * len(tool)}", (name, *tool)
-
-
-def _pattern(text: str) -> str:
-    stored = json.dumps(text)[1:-1].lower()
-    return "%" + "".join(f"!{c}" if c in "!%_" else c for c in stored) + "%"

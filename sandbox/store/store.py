@@ -1,88 +1,33 @@
-"""Opening a store, and appending to its log."""
+"""Opening a store."""
 
 import atexit
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from sandbox import extras
 from sandbox.errors import StoreError
-from sandbox.forks import PerProcess
-from sandbox.models import Charge, JsonObject
-from sandbox.store import budgets, schema
-from sandbox.store.database import Database, Sql, Statement
-from sandbox.store.keys import Key, is_intact, is_kept, key_of, read_head
-from sandbox.store.records import GENESIS, Entry, Record, digest, now, to_json
+from sandbox.store import schema
+from sandbox.store.database import Database
+from sandbox.store.keys import Key, Keys
+from sandbox.store.records import Record
 from sandbox.store.signer import Signer
-
-_APPEND = "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-_LAST = "SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1"
-
-
-class _Restored(StoreError):
-    pass
-
-
-class Check(NamedTuple):
-    """If the query gives any row, the change is not made and `error` is raised."""
-
-    sql: str
-    parameters: Sequence[object]
-    error: Exception | type[Exception]
-
-
-@dataclass(slots=True)
-class Change:
-    """What one commit writes, all or nothing. Changes to one run take turns."""
-
-    entries: Sequence[Entry]
-    checks: Sequence[Check] = ()
-    statements: Sequence[Statement] = ()  # run after the entries are appended
-    durable: bool = False  # it survives a power cut
-    charges: Sequence[Charge] = ()  # must fit their budgets
-    spends: bool = True  # whether the charges are also taken
-    records: Sequence[Record] = ()  # what the entries became, even if the commit then failed
-
-
-class Writer:
-    """One transaction."""
-
-    def __init__(self, sql: Sql, key: Key) -> None:
-        self.sql = sql
-        self.last: Record | None = None
-        self._key = key
-
-    def append(
-        self,
-        kind: str,
-        run_id: str,
-        body: JsonObject,
-        call_id: str = "",
-        tool: str = "",
-        status: str = "",
-        seq: int = 0,
-    ) -> Record:
-        [(last, previous)] = self.sql(_LAST) or [(0, GENESIS)]
-        row = (seq or last + 1, now(), kind, run_id, call_id, tool, str(status), to_json(body))
-        self.last = record = Record(*row)
-        record.hash = digest(previous + record.line())
-        record.seal = self._key.seal(record.hash)
-        self.sql(_APPEND, (*row, record.hash, record.seal))
-        return record
+from sandbox.store.writer import Change, Writer
 
 
 class Store:
-    """Thread-safe, and usable on both sides of a fork."""
+    """Thread-safe, and usable on both sides of a fork. Reading it needs no key."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self.name = database.name
         self.read = database.read
-        self._key: Key | None = None
-        self._signers = PerProcess(lambda: Signer(database, self.key))
+        self.commit: Callable[[Change], list[Record]] = lambda change: self.writer.commit(change)
+        self._keys: Keys | None = None
+        self._writer: Writer | None = None
+        self._lock = threading.Lock()
         atexit.register(self.close)
 
     def __enter__(self) -> Self:
@@ -99,91 +44,67 @@ class Store:
         return (*files, *neighbours, state_folder())
 
     @property
+    def keys(self) -> Keys:
+        if self._keys is None:
+            self._keys = Keys(self.database)
+        return self._keys
+
+    @property
     def key(self) -> Key:
-        if self._key is None:
-            self._key = key_of(self.database)
-        return self._key
+        """The key in force."""
+        return self.keys.current
+
+    @property
+    def writer(self) -> Writer:
+        if self.database.read_only:
+            raise self.database.failure("it is read-only")
+        with self._lock:
+            if self._writer is None:
+                self._writer = Writer(self.database, self.keys)
+                self.commit = self._writer.commit
+            return self._writer
+
+    @property
+    def signer(self) -> Signer:
+        return self.writer.signer
 
     def prepare_to_write(self) -> None:
         """Fail at start-up, and not at the first call. The files to protect then all exist."""
-        self._refuse_if_restored(self.read, reads_head=True)
+        self.writer.refuse_if_restored()
         self.database.owner_id()
         head = self.database.head_file
         if not os.access(head.parent, os.W_OK):
             raise StoreError(f"The log's head {head} cannot be written. Make its folder writable.")
 
     def is_intact(self, record: Record) -> bool:
-        return is_intact(self.read, self.key, record)
+        return self.keys.is_intact(self.read, record)
 
     def keyed_hash(self, text: str) -> str:
-        """A hash that only holders of the store's key can compute. It never changes."""
-        return self.key.seal(f"keyed {text}")
+        """A hash that only holders of the store's key can compute. It outlasts a rotation."""
+        return self.keys.all[0].seal(f"keyed {text}")
 
-    def commit(self, change: Change) -> list[Record]:
-        records = []
-        with self.write(change.durable) as writer:
-            for check in change.checks:
-                if writer.sql(check.sql, check.parameters):
-                    raise check.error
-            run_id = change.entries[0].run_id if change.charges else ""
-            spending, refusal = budgets.plan(writer.sql, run_id, change.charges)
-            if refusal is None:
-                change.records = records = [writer.append(*entry) for entry in change.entries]
-                spending = [*change.statements, *(spending if change.spends else ())]
-            for statement in spending:
-                writer.sql(*statement)
-        if refusal:
-            raise refusal
-        return records
+    def encrypt(self, text: str) -> str:
+        """For JSON that holds sensitive values, which no file of the database may show."""
+        return self.key.encrypt(text)
 
-    @contextmanager
-    def write(self, durable: bool = False) -> Iterator[Writer]:
-        key = self.key
-        try:
-            with self.database.transaction(durable) as sql:
-                self._refuse_if_restored(sql, durable or not self.signer.written[0])
-                writer = Writer(sql, key)
-                yield writer
-        except _Restored:
-            self.sign()  # so that the head shows it to the machine's other processes
-            raise
-        self.wrote(writer)
-
-    def wrote(self, writer: Writer) -> None:
-        if writer.last is not None:
-            self.signer.wrote(writer.last.seq, writer.last.hash)
-
-    def _refuse_if_restored(self, sql: Sql, reads_head: bool) -> None:
-        """The log must still hold what this process, and this machine, last wrote to it."""
-        seq, record_hash = self.signer.written
-        head = read_head(self.database.head_file) if reads_head else None
-        if (seq and not is_kept(sql, self.key, seq, record_hash)) or (
-            head and not head.fits(sql, self.key)
-        ):
-            raise _Restored(
-                f"The store {self.name} has lost records that it once held, so no call may run."
-                " If it was restored from a backup, run `sandbox store accept-restore`."
-                " If not, run `sandbox audit verify`."
-            )
-
-    def retry(self, write: Callable[[], object]) -> None:
-        if not self.database.closed:
-            self.signer.retry(write)
+    def decrypt(self, text: str) -> str | None:
+        """None if it was altered."""
+        return self.keys.decrypt(text)
 
     def sign(self) -> None:
         """Sign what this process has written now, and not within the next second."""
-        if signer := self._signers.peek():
-            signer.work()
+        if self._writer:
+            self._writer.signer.work()
+
+    def sign_all(self) -> None:
+        """Also what other processes have written, and have not signed yet."""
+        self.signer.work(everything=True)
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        if signer := self._signers.pop():
-            signer.stop()
+        if self._writer and not self.database.closed:
+            self._writer.signer.stop()
         self.database.close()
-
-    @property
-    def signer(self) -> Signer:
-        return self._signers.get()
 
 
 def open_store(location: str | os.PathLike[str] | None = None, *, create: bool = True) -> Store:

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from sandbox.audit import AuditLog
 from sandbox.audit.export import verify_jsonl, write_jsonl
-from sandbox.store import open_store
-from sandbox.store.records import GENESIS, digest, select
+from sandbox.store import Change, Entry, open_store
+from sandbox.store.records import GENESIS, select
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 # Also what could pass for the frame of an exported line.
@@ -35,8 +35,7 @@ ENTRIES = st.lists(
 def written(entries):
     with tempfile.TemporaryDirectory() as folder, open_store(Path(folder, "store.db")) as store:
         for number, (tool, body, signed) in enumerate(entries):
-            with store.write() as writer:
-                writer.append("user", f"run_{number}", body, tool=tool)
+            store.commit(Change([Entry("user", f"run_{number}", body, tool=tool)]))
             if signed:
                 store.sign()
         store.sign()
@@ -80,7 +79,7 @@ def test_any_change_is_found_at_its_first_record(entries, change, covered_up, da
     at = data.draw(st.integers(0, len(entries) - 1 - (change is swap)))
     with written(entries) as store:
         with store.database.transaction() as sql:
-            records, previous = select(sql, "1 = 1 ORDER BY seq"), GENESIS
+            records = select(sql, "1 = 1 ORDER BY seq")
             change(records, at)
             sql("DELETE FROM records")
             if covered_up:
@@ -88,7 +87,7 @@ def test_any_change_is_found_at_its_first_record(entries, change, covered_up, da
             for seq, record in enumerate(records, 1):
                 record.seq = seq
                 if covered_up:
-                    record.hash = previous = digest(previous + record.line())
-                sql(f"INSERT INTO records VALUES ({','.join('?' * 10)})", astuple(record)[:10])
+                    record.hash = record.computed_hash()
+                sql(f"INSERT INTO records VALUES ({','.join('?' * 14)})", astuple(record)[:14])
         report = AuditLog(store).verify()
     assert (report.ok, report.first_bad, report.records) == (False, at + 1, at)

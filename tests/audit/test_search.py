@@ -5,7 +5,7 @@ import pytest
 
 from sandbox.audit import AuditLog, Query
 from sandbox.errors import AuditError, RunError
-from sandbox.store import runs, search
+from sandbox.store import Change, Entry, runs
 from tests.gate.bank import tamper
 
 
@@ -60,8 +60,7 @@ def test_a_call_is_listed_once_by_its_present_status(bank, made):
     assert ids(bank.log.oldest(after=position)) == [call_id]
 
 
-def test_text_is_matched_as_text_across_windows(bank, made, monkeypatch):
-    monkeypatch.setattr(search, "TEXT_WINDOW", 5)
+def test_text_is_matched_as_text(bank, made):
     payments = [call[0] for call in made if call[2] == "pay" and call[4] == "a"]
     assert ids(bank.log.newest(Query(text="安_A"))) == payments[::-1]
     for text in ("安%", "P_id", "' OR 1=1 --", "\0\ud800!"):
@@ -118,6 +117,8 @@ def test_stats_count_statuses_verdicts_and_durations(bank, made):
         Query(tool="rare", status="ok"),
         Query(tool="common", status="error"),
         Query(run="run_0", status="ok", tool="common"),
+        Query(text="rare"),
+        Query(text="nowhere"),
         Query(until=datetime(2000, 1, 1, tzinfo=UTC)),
     ],
     ids=repr,
@@ -127,11 +128,13 @@ def test_a_search_takes_no_more_steps_in_a_longer_log(bank, query):
     store.signer.stop()
 
     def steps_after(numbers):
-        with store.write() as writer:
-            for n in numbers:
-                tool, status = ("rare", "error") if n < 10 else ("common", "ok")
-                writer.append("decision", f"run_{n // 20}", {}, f"c{n}", tool, "running")
-                writer.append("outcome", f"run_{n // 20}", {"content": ""}, f"c{n}", tool, status)
+        entries = []
+        for n in numbers:
+            tool, status = ("rare", "error") if n < 10 else ("common", "ok")
+            for kind, state in (("decision", "running"), ("outcome", status)):
+                entries.append(Entry(kind, f"run_{n // 20}", {"content": ""}, f"c{n}", tool, state))
+        store.commit(Change(entries))
+        bank.log.index()
         bank.log.position()
         store.database._searches.connection._native.set_progress_handler(lambda: steps.append(1), 1)
         steps.clear()

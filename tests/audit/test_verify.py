@@ -6,8 +6,8 @@ import pytest
 
 from sandbox.audit import AuditLog
 from sandbox.errors import StoreError
-from sandbox.store import open_store, signer
-from sandbox.store.records import GENESIS, digest, select
+from sandbox.store import Change, Entry, open_store, signer
+from sandbox.store.records import select
 from tests.gate.bank import tamper
 
 LAST = 18
@@ -35,16 +35,15 @@ def first_bad(store, **options):
 
 def recompute(store):
     """What someone can do who has the database and the source code, but not the key."""
-    previous = GENESIS
     for record in select(store.database.read, "1 = 1 ORDER BY seq"):
-        previous = digest(previous + record.line())
-        if previous != record.hash:
-            tamper(store, "UPDATE records SET hash = ? WHERE seq = ?", previous, record.seq)
+        tamper(
+            store, "UPDATE records SET hash = ? WHERE seq = ?", record.computed_hash(), record.seq
+        )
 
 
 def copy_record(store, seq, to):
     [record] = select(store.database.read, "seq = ?", seq)
-    tamper(store, f"INSERT INTO records VALUES ({','.join('?' * 10)})", to, *astuple(record)[1:10])
+    tamper(store, f"INSERT INTO records VALUES ({','.join('?' * 14)})", to, *astuple(record)[1:14])
 
 
 @pytest.mark.parametrize(
@@ -58,6 +57,11 @@ def copy_record(store, seq, to):
         "tool = 'balance'",
         "status = 'denied'",
         "hash = seal",
+        "writer = 'other'",
+        "writer = ''",
+        "number = number + 1",
+        "salt = ''",
+        "erased = hash",
     ],
 )
 def test_an_edit_to_any_column_is_found(store, change):
@@ -99,11 +103,14 @@ def test_a_recomputed_chain_is_found_at_its_first_record(store):
 
 def test_a_record_added_under_another_key_is_found(store, tmp_path):
     with open_store(tmp_path / "other.db") as other, open_store() as forger:
-        forger._key = other.key
+        forger.database.key_file = other.keys._database.key_file
         forger.database.head_file = tmp_path / "forger.head"
         tamper(forger, "UPDATE signer SET key = ?", other.key.public)
-        with forger.write() as writer:
-            writer.append("user", "run_any", {"text": "Pay me."})
+        forger.commit(Change([Entry("user", "run_any", {"text": "Pay me."})]))
+        forged = signer.next_checkpoint(
+            forger.read, other.key, signer.last_checkpoint(forger.read), 99
+        )
+        tamper(forger, signer.ADD_CHECKPOINT, *forged)
     assert first_bad(store) == LAST + 1
     with open_store() as reopened:
         assert not AuditLog(reopened).verify().ok

@@ -14,7 +14,7 @@ import threading
 import time
 
 from sandbox import CallInfo, Executor, tool
-from sandbox.store import signer, sqlite
+from sandbox.store import postgres, signer, sqlite
 
 POLICY = """
 workdir: workspace
@@ -39,6 +39,7 @@ tools:
     budget: {calls: 25, window: 1h}
 """
 
+postgres.LEASE = 2  # so that a dead process is soon known to be dead
 processes = multiprocessing.get_context("fork")
 
 
@@ -154,6 +155,7 @@ def linger():
 def kills():
     """Each victim takes up the same run a little before the last effect, and is killed."""
     signer.INTERVAL = 0.003  # so that kills also land in the signing
+    postgres.LEASE = 0.05
     with open_executor() as executor:
         run_id = executor.start().id
     position = processes.Value("i", 0, lock=False)

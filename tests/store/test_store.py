@@ -14,7 +14,7 @@ from sandbox import Status, tool
 from sandbox.audit import AuditLog
 from sandbox.errors import StoreError
 from sandbox.models import ToolCall
-from sandbox.store import database, open_store, schema, signer
+from sandbox.store import Statement, database, open_store, schema, signer
 from sandbox.store import sqlite as sqlite_store
 from tests.gate.bank import tamper
 from tests.store.postgres import Server
@@ -92,7 +92,7 @@ def test_a_store_is_migrated_and_a_newer_format_is_refused(bank, location, monke
 def test_a_locked_store_stops_the_call(bank, location, monkeypatch):
     monkeypatch.setattr(database, "PATIENCE", 0.2)
     run = bank.start()
-    with open_store() as other, other.write():
+    with open_store() as other, other.database.transaction():
         result = run.call("pay", {"amount": 1})
         assert run.deny(ToolCall("pay", {}), "No.").status is Status.ERROR
     assert (result.status, bank.paid) == (Status.ERROR, [])
@@ -130,7 +130,7 @@ def test_an_outcome_that_cannot_be_written_is_withheld_and_written_later(
     executor = make_executor("tools: {jam: {default: allow, runs_in: host}}", jam)
     run = executor.start()
     with open_store() as other:
-        lock = other.write()
+        lock = other.database.transaction()
         result = run.call("jam")
         lock.__exit__(None, None, None)
     assert result.status is Status.ERROR and "Do not repeat" in result.content
@@ -142,9 +142,9 @@ def test_a_start_whose_commit_went_unanswered_is_closed(bank, location, monkeypa
     connection = bank.executor.store.database._calls.connection
     real = connection.run
 
-    def lose_the_answer(statement, *parameters):
-        rows = real(statement, *parameters)
-        if statement == "COMMIT":
+    def lose_the_answer(statements):
+        rows = real(statements)
+        if database.COMMIT in statements:
             monkeypatch.undo()
             raise OSError("connection lost")
         return rows
@@ -164,10 +164,11 @@ def test_only_effects_and_approvals_wait_for_the_disk(bank):
     connection, levels = store.database._calls.connection, []
     real = connection.run
 
-    def spy(statement, *parameters):
-        if statement == "COMMIT":
-            levels.append({1: "normal", 2: "full"}[real("PRAGMA synchronous")[0][0]])
-        return real(statement, *parameters)
+    def spy(statements):
+        if database.COMMIT in statements:
+            [[(level,)]] = real([Statement("PRAGMA synchronous")])
+            levels.append({1: "normal", 2: "full"}[level])
+        return real(statements)
 
     connection.run = spy
     run.call("balance")
