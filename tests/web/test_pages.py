@@ -17,7 +17,7 @@ def test_an_altered_record_shows_and_fails_verification(shop):
 
     with closing(sqlite3.connect(shop.store)) as database, database:
         database.execute("""UPDATE records SET body = replace(body, '"amount":77', '"amount":7')""")
-        database.execute("""UPDATE requests SET private = replace(private, ':500', ':5')""")
+        database.execute("""UPDATE requests SET private = substr(private, 5)""")
     assert all(">altered<" in server.page(path).text for path in pages)
     request = server.page(f"/inbox/{waiting['id']}").text
     assert "was altered" in request and 'value="approve"' not in request
