@@ -9,12 +9,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from urllib.parse import quote, quote_plus, unquote
 
 from sandbox.models import Json, JsonObject
 
 REDACTED = "[redacted]"
+RESULT = "result"  # in `sensitive`, a path that starts so is in the result
 _PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
 
 _FRAGMENT = 12  # characters of a value that are too many to be there by chance
@@ -171,23 +173,48 @@ def _shared(text: str, here: int, value: str, there: int, step: int) -> int:
 
 
 class Redaction:
-    """Hides some of a call's arguments, also where a result or a message repeats them.
+    """Hides what the `sensitive` paths name, also where a result or a message repeats it.
 
-    Keys inside such an argument are hidden too, but for the `declared` names of the tool's schema.
+    `declared` has the names in the tool's schema, which are the only keys that stay readable inside
+    a hidden value. Without it the arguments are taken as unchecked, so a nested name may be
+    misspelled, and the argument that a path starts in is hidden whole.
     """
 
     def __init__(
-        self, names: Sequence[str], arguments: JsonObject, declared: Container[str] = ()
+        self, paths: Sequence[str], arguments: JsonObject, declared: Container[str] | None = None
     ) -> None:
-        self._names = names
-        texts = (text for name in names for text in _texts(arguments.get(name), declared))
-        self._values = {text for text in texts if len(text) >= _SHORTEST}
+        steps = [path.split(".") for path in paths]
+        self._in_result = [path[1:] for path in steps if path[0] == RESULT]
+        self._in_arguments = [path[: 1 if declared is None else None] for path in steps]
+        self._in_arguments += [[path] for path in paths]  # a name may itself hold a dot
+        hidden: list[Json] = []
+        _without(arguments, self._in_arguments, hidden)
+        self._values = {text for text in _texts(hidden, declared or ()) if len(text) >= _SHORTEST}
 
     def arguments(self, arguments: JsonObject) -> JsonObject:
         """The others stay whole. Else a model could hide one, by repeating it as sensitive."""
-        if not self._names:
-            return arguments
-        return {name: REDACTED if name in self._names else v for name, v in arguments.items()}
+        shown: JsonObject = _without(arguments, self._in_arguments, [])
+        return shown
+
+    def result(self, value: Json, content: str) -> tuple[Json, str]:
+        """As the log may hold them."""
+        if not self._in_result or value is None:
+            return self.value(value), self.text(content)
+        whole = value
+        if isinstance(value, str):  # many tools return JSON as text
+            with suppress(ValueError, RecursionError):
+                whole = json.loads(value)
+        hidden: list[Json] = []
+        kept = self.value(_without(whole, self._in_result, hidden))
+        repeats = Redaction(["all"], {"all": hidden})
+        if len(repeats._values) <= _MOST_SENSITIVE:  # or a long table would be lost whole
+            kept = repeats.value(kept)
+        text = kept if isinstance(kept, str) else json.dumps(kept, ensure_ascii=False)
+        return text if isinstance(value, str) else kept, text
+
+    def printed(self, text: str) -> str:
+        """A tool may print sensitive values of a result that it then cuts short or never gives."""
+        return REDACTED if text and self._in_result else self.text(text)
 
     def text(self, text: str) -> str:
         if not (self._values and text):
@@ -224,6 +251,21 @@ def map_text(value: Json, change: Callable[[str], str]) -> Json:
     if type(value) in (int, float) and (changed := change(str(value))) != str(value):
         return changed
     return value
+
+
+def _without(value: Json, paths: list[list[str]], hidden: list[Json]) -> Json:
+    """Lists are passed through. A value that lacks the fields that a path expects goes whole."""
+    if not paths or value is None:
+        return value
+    if isinstance(value, list) and all(paths):
+        return [_without(item, paths, hidden) for item in value]
+    if isinstance(value, dict) and all(paths):
+        return {
+            key: _without(item, [path[1:] for path in paths if path[0] in (key, "*")], hidden)
+            for key, item in value.items()
+        }
+    hidden.append(value)
+    return REDACTED
 
 
 def _texts(value: Json, declared: Container[str]) -> Iterator[str]:

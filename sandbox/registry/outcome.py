@@ -1,6 +1,7 @@
 """Turns a tool's reply, which is hostile, into what the model and the log are given."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from sandbox.models import Json, JsonObject, Media, Outcome, Status
 from sandbox.output import CUT, to_json
 from sandbox.registry.secrets import Secrets
 from sandbox.text import NOT_TEXT, size
+from sandbox.tools.leaves import leaves_of
 
 
 def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
@@ -20,7 +22,11 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
     if reply := ending.reply:
         printed = _Cleaner(secrets).text(reply.printed)[: 2 * MOST_PRINTED]
         try:
-            value = cleaner.value(reply.value)
+            value = (
+                reply.value
+                if cleaner.has_nothing_to_do(reply.value)
+                else cleaner.value(reply.value)
+            )
         except RecursionError:
             content = TOO_DEEP
         else:
@@ -57,6 +63,17 @@ class _Cleaner:
                 before, _, after = split(text, CUT)
                 text = CUT.join(self._secrets.without_halves(before, after))
         return text
+
+    def has_nothing_to_do(self, value: Json) -> bool:
+        """Looks at all of its text at once, which is far quicker than piece by piece."""
+        if not (
+            isinstance(value, dict | list)
+            and value
+            and (leaves := leaves_of(value, MAX_DEPTH, sys.maxsize))
+        ):
+            return False
+        joined = "\t".join(set(leaves.texts))
+        return CUT not in joined and self.text(joined) == joined
 
     def value(self, value: Json, depth: int = 0) -> Json:
         if isinstance(value, str):

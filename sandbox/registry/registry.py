@@ -12,12 +12,14 @@ from sandbox.grants import Grants
 from sandbox.isolation.backend import Runner
 from sandbox.models import JsonObject
 from sandbox.policy import Judge, Policy, ToolFacts, ToolPolicy
+from sandbox.redaction import RESULT
 from sandbox.registry.builtins import BuiltinRunners, define_builtin
 from sandbox.registry.imports import Namespace, OwnTools
 from sandbox.registry.offer import Capacity, Offer
 from sandbox.registry.resolver import GrantResolver
 from sandbox.registry.run_grants import RunGrantsRunner
 from sandbox.registry.sources import Project, search_path
+from sandbox.text import did_you_mean
 from sandbox.tools.builtin.catalog import BUILTINS
 from sandbox.tools.definition import Definition, define
 from sandbox.tools.dialects import for_providers
@@ -51,6 +53,8 @@ class Registry:
         self.secrets: Final = resolver.secrets
         self.offers: Final = MappingProxyType(maker.offers(dry=dry))
         self.policy: Final = replace(policy, tools=maker.entries)
+        for name, offer in self.offers.items():
+            _check_sensitive(policy, self.policy.tools[name], offer)
         facts = {
             name: ToolFacts(
                 o.schema, o.description, o.grants, o.isolation, o.builtin, o.validator.as_judged
@@ -206,6 +210,20 @@ class _OfferMaker:
             capacity=self._capacity,
             in_copy=in_copy,
         )
+
+
+def _check_sensitive(policy: Policy, entry: ToolPolicy, offer: Offer) -> None:
+    """A misspelled nested field would leave its value in the log."""
+    for path in (
+        path for path in entry.sensitive if "." in path and path not in offer.validator.names
+    ):
+        if not path.startswith(f"{RESULT}.") and (
+            lacking := offer.validator.structure.lacks(path.split("."))
+        ):
+            step, names = lacking
+            hint = did_you_mean(step, names) or f" It takes {', '.join(names)}."
+            problem = f"{entry.name} has no argument {path!r}.{hint}"
+            raise policy.error((*entry.where, "sensitive"), problem)
 
 
 def _in_host(entry: Entry, grants: Grants) -> Runner:

@@ -1,11 +1,12 @@
 """The values that `secrets:` and `credentials:` name, and keeping them out of text."""
 
 import io
-import json
 import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+
+from pydantic_core import to_json
 
 from sandbox.models import Json
 from sandbox.policy import Policy
@@ -57,7 +58,7 @@ class Secrets:
         return undeclared | self.values
 
     def named_in(self, value: Json) -> str | None:
-        text = json.dumps(value, ensure_ascii=False) if self.values else ""
+        text = to_json(value).decode() if self.values else ""
         found = (label for spelling, label in self._scrubber.spellings.items() if spelling in text)
         return self._labels.get(next(found, ""))
 

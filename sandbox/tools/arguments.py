@@ -4,15 +4,19 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 
+from pydantic_core import from_json, to_json
+
 from sandbox.errors import InvalidArguments
 from sandbox.models import Json, JsonObject
 from sandbox.text import NOT_TEXT
+from sandbox.tools.leaves import Leaves, leaves_of
 
 MAX_SIZE = 1_000_000  # characters
 MAX_DEPTH = 32
 
 Location = tuple[str | int, ...]
 
+_LARGE, _MANY = 2_000, 50  # characters and items, from which the quick ways pay
 _SCALARS = (int, float, type(None))
 _INTEGERS = range(-(2**63), 2**63)  # what a rule can compare
 _TOO_LARGE = f"The arguments are longer than {MAX_SIZE:,} characters. Send less at a time."
@@ -30,11 +34,41 @@ def parse(raw: object) -> JsonObject:
     """Give a private copy of `raw`, which is JSON text or a mapping."""
     if raw is None:
         return {}
+    if isinstance(raw, str) and _LARGE < len(raw) <= MAX_SIZE and (quick := _quickly(raw)):
+        return quick
     value = _decode(raw) if isinstance(raw, str) else raw
     if not isinstance(value, _Pairs | dict | Mapping):
         raise InvalidArguments('The arguments must be one JSON object, such as {"name": "value"}.')
     arguments: JsonObject = _Copier().copy(value, ())
     return arguments
+
+
+def _quickly(text: str) -> JsonObject | None:
+    """None at any doubt, since only the slow way can say what is wrong."""
+    try:
+        value = from_json(text)
+    except (ValueError, TypeError):
+        return None
+    if not (type(value) is dict and (leaves := _checked(value))):
+        return None
+    # A key that is given twice leaves more strings in the text than in the value.
+    quotes = text.count('"') - text.replace("\\\\", "").count('\\"')
+    return value if quotes == 2 * len(leaves.texts) else None
+
+
+def _checked(value: object, depth: int = MAX_DEPTH) -> Leaves | None:
+    if not (leaves := leaves_of(value, depth, MAX_SIZE)):
+        return None
+    ends = (min(leaves.integers, default=0), max(leaves.integers, default=0))
+    if leaves.count + sum(map(len, leaves.texts)) > MAX_SIZE or not all(
+        n in _INTEGERS for n in ends
+    ):
+        return None
+    return leaves if _is_text("".join(leaves.texts)) else None
+
+
+def _is_text(text: str) -> bool:
+    return "\0" not in text and (text.isascii() or not NOT_TEXT.search(text))
 
 
 def field_name(location: Sequence[str | int]) -> str:
@@ -82,6 +116,15 @@ class _Copier:
             raise InvalidArguments(_TOO_DEEP)
         if isinstance(value, _Pairs):
             return self._object(value, at)
+        if (
+            type(value) is list
+            and len(value) > _MANY
+            and (leaves := _checked(value, MAX_DEPTH - len(at)))
+        ):
+            self.room -= leaves.count - 1 + sum(map(len, leaves.texts))
+            if self.room < 0:
+                raise InvalidArguments(_TOO_LARGE)
+            return from_json(to_json(value))
         if isinstance(value, list | tuple):
             return [self.copy(item, (*at, index)) for index, item in enumerate(value)]
         if isinstance(value, Mapping):
@@ -103,7 +146,7 @@ class _Copier:
         self.room -= 1 + len(value)
         if self.room < 0:
             raise InvalidArguments(_TOO_LARGE)
-        if "\0" in value or (not value.isascii() and NOT_TEXT.search(value)):
+        if not _is_text(value):
             raise _invalid(at, "expected text without NUL characters or lone surrogates")
         return value if type(value) is str else str.__str__(value)
 

@@ -225,16 +225,21 @@ def _is_info(annotation: object) -> bool:
     return annotation is CallInfo or CallInfo in get_args(annotation)
 
 
-def _is_json(annotation: object) -> bool:
+def _is_json(annotation: object, within: tuple[object, ...] = ()) -> bool:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         marks = ("__get_pydantic_core_schema__", "strip_whitespace")  # of what changes a value
         validates = any(hasattr(note, mark) for note in arguments[1:] for mark in marks)
-        return _is_json(arguments[0]) and not validates
+        return _is_json(arguments[0], within) and not validates
     if origin is Literal:
         return all(_is_json(type(value)) for value in arguments)
     if origin is dict and arguments and arguments[0] not in (str, Any):
         return False
     if origin in (list, dict, Union, types.UnionType):
-        return all(map(_is_json, arguments))
+        return all(_is_json(argument, within) for argument in arguments)
+    if origin in (typing.Required, typing.NotRequired):
+        return _is_json(arguments[0], within)
+    if typing.is_typeddict(annotation):
+        fields = typing.get_type_hints(annotation, include_extras=True).values()
+        return annotation in within or all(_is_json(each, (*within, annotation)) for each in fields)
     return annotation in (EMPTY, Any, object, None, types.NoneType, *_FITTING_TYPES)

@@ -1,7 +1,7 @@
 """Finds the parts of a JSON Schema that apply to a value, and to what the value holds."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -44,6 +44,21 @@ class Structure:
         self.is_valid = jsonschema_rs.validator_for(schema, **self.options).is_valid
         self.parts = dict(_objects("#", schema))
         self.shape = lru_cache(1024)(lambda *pointers: Shape(self, pointers))
+
+    def lacks(self, path: Sequence[str]) -> tuple[str, list[str]] | None:
+        """The first step of a path that no value can have, and the names that it could be."""
+        shapes = [self.shape("#")]
+        for step in path:
+            for shape in shapes:
+                whole = shape.of({}, fitting=False)
+                inner = [whole, *whole.items]
+                shapes += [each for each in inner if each.parts and each not in shapes]
+            members = [pair for shape in shapes for pair in shape.members.items()]
+            if not members or any(shape.admits_more for shape in shapes):
+                return None
+            if not (shapes := [shape for name, shape in members if step in (name, "*")]):
+                return step, list(dict(members))
+        return None
 
     def fits(self, pointer: str, value: Json) -> bool:
         return self._validators[pointer].is_valid(value)
@@ -102,6 +117,7 @@ class Shape:
         self._conditions = [pointer for pointer, schema in self.parts.items() if "if" in schema]
         self.has_branches = bool(self._branches or self._conditions)
         self._prefix = max((len(s.get("prefixItems", ())) for s in schemas), default=0)
+        self.is_tuple = self._prefix > 0
 
     def of(self, value: Json, *, fitting: bool = True) -> "Shape":
         """With the branches that `value` fits, or without `fitting`, with all of them."""
@@ -133,10 +149,10 @@ class Shape:
         return self._below("additionalProperties")
 
     def item(self, index: int) -> "Shape":
-        return self._items[min(index, self._prefix)]
+        return self.items[min(index, self._prefix)]
 
     @cached_property
-    def _items(self) -> list["Shape"]:
+    def items(self) -> list["Shape"]:
         def step(schema: JsonObject, index: int) -> str:
             return f"prefixItems/{index}" if index < len(schema.get("prefixItems", ())) else "items"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
+from itertools import chain
 from typing import Literal
 
 from sandbox.errors import InvalidArguments
@@ -13,6 +14,7 @@ from sandbox.tools.arguments import Location, field_name, parse
 from sandbox.tools.structure import Shape, Structure
 
 _WALKED = (dict, list, float)
+_MANY = 20  # items, from which a list is first looked over as a whole
 
 
 class Validator:
@@ -97,6 +99,8 @@ class _Completion:
         if isinstance(value, dict):
             return self._object(value, shape, at)
         if isinstance(value, list):
+            if len(value) > _MANY and not shape.is_tuple and _are_complete(value, shape.item(0)):
+                return value
             return [
                 self.of(item, shape.item(i), (*at, i)) if type(item) in _WALKED else item
                 for i, item in enumerate(value)
@@ -136,6 +140,28 @@ class _Completion:
                 for default in self.default(member, (*at, name)):
                     completed[name], self.has_filled = deepcopy(default), True
         return completed
+
+
+def _are_complete(values: list[Json], shape: Shape) -> bool:
+    """Whether completion would surely change and refuse nothing. Records are taken by column."""
+    kinds = set(map(type, values)) if shape.parts else set()
+    if float in kinds and shape.of(None, fitting=False).wants_integer:
+        return False
+    if kinds.isdisjoint((dict, list)):
+        return True
+    if shape.has_branches or shape.is_tuple or len(kinds) > 1:
+        return False
+    if list in kinds:
+        return _are_complete(list(chain.from_iterable(values)), shape.item(0))
+    if not shape.members and not shape.others.parts:
+        return True
+    if not shape.members.keys() >= set().union(*values):
+        return False
+    for name, member in shape.members.items():
+        column = [value[name] for value in values if name in value]
+        if (member.defaults and len(column) < len(values)) or not _are_complete(column, member):
+            return False
+    return True
 
 
 def _readings(default: Json) -> Iterator[Json]:

@@ -2,6 +2,7 @@ import json
 import select
 import socket
 import time
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -148,3 +149,47 @@ def test_a_misfit_deep_in_a_recursive_union_is_found_without_trying_every_branch
     with pytest.raises(InvalidArguments, match=r"^`a(\.of\[0\]){10}"):
         check({"a": {"$ref": "#/$defs/filter"}}, {"a": bad}, **definitions)
     assert time.process_time() - started < 5
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *('{"a": 1, "a": 2}', r'{"a": "\\", "\u0061": "\""}', r'{"a\"": "\\\"", "b": "\u0022"}'),
+        *("NaN", "1e999", "-0.0", "1e-400", "0.1", str(2**63), str(2**63 - 1), str(-(2**63) - 1)),
+        *(r'"\u0000"', r'"\ud800"', '"\ud800"', r'"\ud83d\ude00"', '"\t"', "[1,]", "9" * 5000),
+        *("[" * n + "]" * n for n in (30, 31)),
+    ],
+    ids=lambda odd: ascii(odd[:40]),
+)
+def test_large_arguments_are_read_as_small_ones_are(odd):
+    def read(sent):
+        try:
+            return repr(parse(sent)["list"][0])
+        except InvalidArguments as error:
+            return str(error)
+
+    small, large = (f'{{"list": [{odd}{", 0" * count}]}}' for count in (1, 2000))
+    assert read(large) == read(small)
+    with suppress(ValueError):
+        assert read(json.loads(large)) == read(json.loads(small))
+
+
+@pytest.mark.parametrize(
+    "odd", [{"n": 1}, {"n": 1.0, "tag": "x"}, {"m": 1, "tag": "x"}, {"tag": "x", "deep": [[2.0]]}]
+)
+def test_a_long_list_is_completed_as_a_short_one_is(odd):
+    integer = {"type": "integer"}
+    fields = {
+        "n": {"anyOf": [integer]},
+        "tag": {"default": "t"},
+        "deep": {"items": {"items": integer}},
+    }
+    validator = validator_for({"properties": {"rows": {"items": {"properties": fields}}}})
+
+    def first(count):
+        try:
+            return repr(validator.validate({"rows": [odd, *[{"tag": "x"}] * count]})["rows"][0])
+        except InvalidArguments as error:
+            return str(error)
+
+    assert first(100) == first(1) != repr(odd)

@@ -1,5 +1,6 @@
 import base64
 import html
+import json
 import os
 import urllib.parse
 from pathlib import Path
@@ -158,3 +159,42 @@ def test_an_env_file_that_is_not_utf8_spoils_only_its_own_values(make_executor, 
     if encoding == "cp1252":
         with pytest.raises(PolicyError, match=r"ODD_KEY in \.env is not UTF-8"):
             make_executor(policy.format("ODD_KEY"))
+
+
+class Card(BaseModel):
+    number: str
+    brand: str
+
+
+def test_nested_fields_and_fields_of_results_stay_out_of_the_log(make_executor):
+    def pay(cards: list[Card], rows: int = 1, as_text: bool = False):
+        print("paid with", cards[0].number, "by canary-ssn-0")
+        people = [{"ssn": f"canary-ssn-{n}", "town": "Oslo"} for n in range(rows)]
+        return json.dumps({"people": people}) if as_text else {"people": people}
+
+    policy = "tools: {pay: {default: allow, limits: {output: 20kB}, sensitive: [%s]}}"
+    executor = make_executor(policy % "cards.number, result.people.ssn", pay)
+    cards = [{"number": "canary-4111", "brand": "Visa"}]
+    for more in ({"rows": 300}, {}, {"as_text": True}, {"rows": 3000}):
+        assert "canary-ssn-0" in executor.start().call("pay", {"cards": cards, **more}).content
+        assert b"Oslo" in stored()
+    for wrong in ([{"numbr": "canary-4111"}], "canary-4111"):
+        assert executor.start().call("pay", {"cards": wrong}).status == "invalid"
+    assert b"Visa" in stored()
+    assert b"canary" not in stored()
+    with pytest.raises(PolicyError, match=r"no argument 'cards\.numbr'\. Did you mean 'number'"):
+        make_executor(policy % "cards.numbr", pay)
+    with pytest.raises(PolicyError, match="no argument 'card'"):
+        make_executor(policy % "card", pay)
+
+
+def test_a_secret_among_many_records_is_found(make_executor, monkeypatch):
+    monkeypatch.setenv("PAY_KEY", KEY)
+
+    def rows(given: list[dict]):
+        return [*given, {"key": os.environ["PAY_KEY"][3:]}]
+
+    run = make_executor("tools: {rows: {default: allow, secrets: [PAY_KEY]}}", rows).start()
+    many = [{"n": n} for n in range(500)]
+    assert run.call("rows", {"given": many}).value == [*many, {"key": "[secret PAY_KEY]"}]
+    assert run.call("rows", {"given": [*many, {"key": KEY}]}).status == "denied"
