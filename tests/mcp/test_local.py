@@ -24,7 +24,7 @@ both = pytest.mark.parametrize("top", ["isolation: kernel", "isolation: process"
 
 def who(run):
     """The server's process, and how many calls it has seen."""
-    return json.loads(run.call("who").content)
+    return json.loads(run.call("who").value)
 
 
 def is_gone(pid):
@@ -134,7 +134,7 @@ def test_memory_is_limited(unruly, top):
     run = unruly(top=top, limits={"memory": "100MB"}).start()
 
     assert run.call("hog", {"x": 300}).status in ("error", "limit")
-    assert run.call("echo", {"x": "alive"}).content == "alive"
+    assert run.call("echo", {"x": "alive"}).value == "alive"
 
 
 def test_its_last_words_go_to_the_person_as_plain_text(unruly, caplog, monkeypatch):
@@ -325,6 +325,8 @@ def test_a_run_is_told_when_its_server_has_forgotten(unruly, monkeypatch):
 
     assert "has forgotten" in run.call("who").content
     assert who(run)[1] == 2
+    executor.reload()
+    assert "has forgotten" in run.call("who").content
 
 
 @pytest.mark.slow

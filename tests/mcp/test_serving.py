@@ -161,7 +161,8 @@ def test_the_clients_cancellation_ends_the_call(connect, write_policy, unruly_po
             await asyncio.to_thread(eventually, (tmp_path / "workspace" / "napping").exists)
             napping.cancel()
             await asyncio.to_thread(eventually, lambda: not psutil.pid_exists(pid), 10)
-            assert json.loads(text(await client.call_tool("who")))[1] == 1
+            anew, note = text(await client.call_tool("who")).splitlines()
+            assert (json.loads(anew)[1], "has forgotten" in note) == (1, True)
 
     asyncio.run(talk())
 
