@@ -46,14 +46,6 @@ class Preview(NamedTuple):
     diff: str | None = None
 
 
-def seen_file(builtin: str | None, arguments: JsonObject, grants: Grants) -> SeenFile | None:
-    return preview_of(builtin, Call("", "", "", arguments), grants).file
-
-
-def preview(builtin: str | None, arguments: JsonObject, grants: Grants) -> str | None:
-    return preview_of(builtin, Call("", "", "", arguments), grants).diff
-
-
 def preview_of(builtin: str | None, call: Call, grants: Grants) -> Preview:
     """`grants` are those that the tool has in the call's run."""
     if not (change := facts_of(builtin).change):

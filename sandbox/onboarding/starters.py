@@ -1,19 +1,36 @@
 """The starter policies, fitted to the folder that they are written into."""
 
+import glob
 import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
-from sandbox.errors import PolicyError
-from sandbox.grants import inside
-from sandbox.isolation import forbidden, runtime
+from sandbox.errors import ChangesError, PolicyError
+from sandbox.grants import Files, inside
+from sandbox.isolation import runtime
 from sandbox.text import did_you_mean
+from sandbox.workspace import git
 
-_SOURCE_SUFFIXES = (".py", ".js", ".ts", ".go", ".rs", ".c", ".h", ".md", ".rst")
-_INSTALLED = ("node_modules", "__pycache__")
+# Programs and downloaded packages. The settings and tokens that lie beside them are left out.
+_TOOLCHAINS = """
+    ~/.rustup ~/.cargo/bin ~/.cargo/registry ~/.cargo/git ~/go/bin ~/go/pkg/mod ~/sdk
+    ~/.nvm/versions ~/.volta/bin ~/.volta/tools ~/.local/share/fnm ~/.bun/bin ~/.deno/bin
+    ~/.pyenv/versions ~/.local/share/uv/python ~/.asdf/installs ~/.local/share/mise/installs
+    ~/.sdkman/candidates ~/.m2/repository /usr/local/go
+""".split()
+# Variables that name a toolchain's folder, each with the parts of it to grant.
+_HOMES = {
+    "RUSTUP_HOME": [""],
+    "CARGO_HOME": ["bin", "registry", "git"],
+    "GOROOT": [""],
+    "GOMODCACHE": [""],
+    "JAVA_HOME": [""],
+}
+_TEST_DATA = re.compile(r"(^|/)(_*tests?_*|testdata|fixtures|spec|examples?)/")
 
 
 def starter(name: str, folder: Path) -> str:
@@ -27,57 +44,58 @@ def starter(name: str, folder: Path) -> str:
         raise PolicyError(f"There is no starter {name!r}.{hint}")
     text = available[name].read_text(encoding="utf-8")
     if name == "coding":
-        return _fit_to_repository(text, folder.resolve())
-    (folder / "workspace").mkdir(exist_ok=True)
+        return _fit_to_project(text, folder.resolve())
+    made = "workspace/results" if name == "data" else "workspace"
+    (folder / made).mkdir(parents=True, exist_ok=True)
     return text
 
 
-def _fit_to_repository(text: str, root: Path) -> str:
-    nested = list(_must_stay_out(root))
-    hooks = [place for top in (root, *root.parents) for place in forbidden.hook_places(str(top))]
-    guarded = [*map(str, nested), *hooks]
-    write = [path.relative_to(root).as_posix() for path in _editable(root, guarded)]
-    if not write:
-        (root / "src").mkdir(exist_ok=True)
-    hide = [path.relative_to(root).as_posix() for path in nested if path.name.startswith(".env")]
-    read = [".", *_interpreter_of(root / ".venv")]
-    fitted = {"read": read, "write": write or ["src"], "hide": [".env", ".env.*", *hide]}
-    for key, paths in fitted.items():
-        listed = ", ".join(
-            p if re.fullmatch(r"[.a-z][\w./*-]*", p) else json.dumps(p) for p in paths
-        )
-        before, after = re.split(rf"(?m)(?<=^  {key}: )\[.*?\]", text, maxsplit=1)
-        text = f"{before}[{listed}]{after}"
-    return text
+def _fit_to_project(text: str, root: Path) -> str:
+    top, tracked = root, []
+    with suppress(ChangesError):
+        if (checkout := git.checkout_of(str(root))) and git.tracked(str(root)):
+            top, tracked = Path(checkout), git.tracked(checkout)
+    homes = {name: os.environ[name] for name in _HOMES if os.path.isdir(os.environ.get(name, ""))}
+    toolchains = [_written(path) for path in _toolchains(root, top, homes)]
+    read = [os.path.relpath(top, root)] * (top != root) + toolchains
+
+    lines = [f"- {json.dumps(f'!{path}')}" for path in toolchains]
+    lines += [f'- "!{found.parent.name}"' for found in root.glob(".env/pyvenv.cfg")]
+    for path in _hidden_by(text, tracked):
+        exception = json.dumps("!" + glob.escape(os.path.relpath(top / path, root)))
+        is_test_data = _TEST_DATA.search(path)
+        lines.append(f"- {exception}  # test data" if is_test_data else f"# - {exception}")
+    listed = "".join(f"\n    {json.dumps(path)}," for path in read)
+    return (
+        text.replace("read: []  ", f"read: [{listed}\n  ]{' ' * 9}" if read else "read: []  ")
+        .replace("\nlimits:", "".join(f"\n    {line}" for line in lines) + "\nlimits:")
+        .replace("    env: {}\n", f"    env: {json.dumps(homes)}\n" if homes else "")
+    )
 
 
-def _must_stay_out(root: Path) -> Iterator[Path]:
-    """Below the top: files of secrets, and other repositories."""
-    for folder, subfolders, names in os.walk(root):
-        if folder != str(root):
-            secrets = [name for name in names if name == ".env" or name.startswith(".env.")]
-            repositories = {".git"} & {*subfolders, *names}
-            yield from (Path(folder, name) for name in (*secrets, *repositories))
-        subfolders[:] = [name for name in subfolders if _is_own(Path(folder, name))]
+def _toolchains(root: Path, top: Path, homes: dict[str, str]) -> Iterator[str]:
+    places = [*map(os.path.expanduser, _TOOLCHAINS)]
+    places += [os.path.join(home, part) for name, home in homes.items() for part in _HOMES[name]]
+    active = [os.environ[name] for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
+    # A virtual environment only links to its Python, which may be anywhere.
+    local = [mark.parent for folder in {root, top} for mark in folder.glob("*/pyvenv.cfg")]
+    for environment in (*local, *map(Path, active)):
+        for prefix in (environment, (environment / "bin/python").resolve().parents[1]):
+            places += [str(prefix / part) for part in ("bin", "lib", "include", "pyvenv.cfg")]
+    found = runtime.outermost([os.path.realpath(path) for path in places if os.path.exists(path)])
+    known = (str(top), *runtime.readable())
+    return (path for path in found if not any(inside(path, folder) for folder in known))
 
 
-def _editable(folder: Path, guarded: list[str]) -> Iterator[Path]:
-    for path in sorted(filter(_is_own, folder.iterdir())):
-        if not any(inside(place, str(path)) for place in guarded):
-            if path.is_dir() or path.suffix in _SOURCE_SUFFIXES:
-                yield path
-        elif path.is_dir() and not os.path.lexists(path / ".git"):
-            yield from _editable(path, guarded)
+def _hidden_by(text: str, paths: list[str]) -> Iterator[str]:
+    hide, unhide = (
+        tuple(("/", pattern) for pattern in re.findall(rf'- "{mark}(\*\*/.*)"', text))
+        for mark in ("", "!")
+    )
+    starters = Files(hide_below=hide, unhide=unhide)
+    return (path for path in paths if starters.hides(f"/{path}"))
 
 
-def _is_own(path: Path) -> bool:
-    is_installed = path.name in _INSTALLED or os.path.exists(path / "pyvenv.cfg")
-    return not (path.name.startswith(".") or path.is_symlink() or is_installed)
-
-
-def _interpreter_of(environment: Path) -> list[str]:
-    """A virtual environment only links to its Python, which may be anywhere."""
-    python = (environment / "bin/python").resolve()
-    if not python.exists() or any(inside(str(python), known) for known in runtime.readable()):
-        return []
-    return [str(python.parent), str(python.parent.with_name("lib"))]
+def _written(path: str) -> str:
+    home = os.path.realpath(os.path.expanduser("~"))
+    return f"~/{os.path.relpath(path, home)}" if inside(path, home) else path

@@ -130,7 +130,12 @@ class FileGrants:
                     raise self._policy.error(where, f"{path} is hidden, so it cannot be granted.")
                 hide.remove(pattern)
         grants = runtime.outermost([*read]), runtime.outermost([*write])
-        return Files(*grants, tuple(sorted(hide)), self._forbid, self._hide_below, unhide)
+        files = Files(*grants, tuple(sorted(hide)), self._forbid, self._hide_below, unhide)
+        for path in files.screened:
+            if path == os.sep or (inside(path, "/sys") and os.path.isdir(path)):
+                problem = f"Patterns in `hide` cannot hold in {path}. Grant narrower folders."
+                raise self._policy.error((read | write)[path], problem)
+        return files
 
     def _check_writable(self, path: str, where: Where) -> None:
         if threatened := self._threatened_by(path):

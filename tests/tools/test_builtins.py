@@ -200,7 +200,7 @@ def test_python_as_models_write_it(python):
         ("\n().__class__.__base__", "Line 2: SyntaxError: __base__ is not available"),
         ("getattr(tuple, '__base__')", "not available"),
         ("(x for x in []).gi_frame", "not available"),
-        ("open('x')", "NameError"),
+        ("open('x')", "may not read"),
         ("eval('1')", "NameError"),
     ],
 )
