@@ -187,6 +187,8 @@ def _named_arguments(tool: ToolPolicy) -> Iterator[tuple[Where, str]]:
     expressions += [(b.where, part) for b in tool.budgets for part in (b.amount, b.per) if part]
     for where, expression in expressions:
         yield from ((where, name) for name in sorted(expression.references.arguments))
-    yield from (((*tool.where, "sensitive"), name) for name in tool.sensitive)
+    # The registry checks the paths that lead deeper.
+    whole = (name for name in tool.sensitive if "." not in name and name not in ("result", "*"))
+    yield from (((*tool.where, "sensitive"), name) for name in whole)
     for key, paths in (("destinations", tool.destinations), ("about", tool.about)):
         yield from (((*tool.where, key), path.partition(".")[0]) for path in paths)

@@ -99,6 +99,12 @@ class ToolPolicy(Granted):
     irreversible: bool
     after_untrusted: Verdict
 
+    def is_sensitive(self, argument: str) -> bool:
+        """Whether the log may not hold it, or some part of it."""
+        return any(
+            path == argument or path.split(".")[0] in (argument, "*") for path in self.sensitive
+        )
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:

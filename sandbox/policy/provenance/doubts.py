@@ -104,7 +104,7 @@ class _Check:
         tool, memory = self.tool, self.memory
         checkable = len(value) <= MAX_VALUE
         shown = repr(value[:200]) + ("..." if len(value) > 200 else "")
-        subject = f"A {kind}" if argument in tool.sensitive else f"The {kind} {shown}"
+        subject = f"A {kind}" if tool.is_sensitive(argument) else f"The {kind} {shown}"
         subject += f" in {argument[:80]!r}" if argument else ""
         if checkable and self._user_vouches(argument, value):
             self.vouched.append(f"{subject} is in what you wrote, or in the run's context.")
