@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -22,9 +23,11 @@ _SYSTEM = """
     /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/ca-certificates /etc/pki/ca-trust
     /etc/pki/tls/certs /etc/pki/tls/openssl.cnf /etc/crypto-policies /etc/terminfo
     /proc/loadavg /proc/uptime /proc/vmstat /proc/cgroups /etc/maven/m2.conf /etc/maven/logging
+    /etc/maven/toolchains.xml
 """.split()
 # Java's settings, but not its `management` folder, which can hold passwords.
 _PATTERNS = ("/etc/java*/*.*", "/etc/java*/security", "/etc/java/*/*/conf/security")
+_MAVEN_SETTINGS = "/etc/maven/settings.xml"  # Maven stops if it cannot read them
 # Programs size their pools and caches by these.
 _CGROUP_LIMITS = ("cpu.max", "cpu.cfs_*_us", "memory.max", "memory.limit_in_bytes")
 
@@ -35,6 +38,7 @@ def readable() -> tuple[str, ...]:
     paths = [os.path.join(prefix, name) for prefix in prefixes for name in _UNDER_PREFIX]
     paths += [*_SYSTEM, f"/etc/python3.{sys.version_info.minor}", PACKAGE, *_library_folders()]
     paths += [path for pattern in (*_PATTERNS, *_cgroup_patterns()) for path in glob.glob(pattern)]
+    paths += [_MAVEN_SETTINGS] if _holds_no_login(_MAVEN_SETTINGS) else []
     return outermost([os.path.realpath(path) for path in paths if os.path.exists(path)])
 
 
@@ -51,6 +55,13 @@ def outermost(paths: list[str]) -> tuple[str, ...]:
         if not kept or not inside(path, kept[-1]):
             kept.append(path)
     return tuple(kept)
+
+
+def _holds_no_login(settings: str) -> bool:
+    with suppress(OSError), open(settings, "rb") as file:
+        text = re.sub(rb"(?s)<!--.*?-->", b"", file.read())
+        return not re.search(rb"<(?:server|proxy|properties)\b|@", text)
+    return False
 
 
 def _cgroup_patterns() -> list[str]:

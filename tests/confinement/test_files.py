@@ -53,7 +53,7 @@ def test_a_grant_on_everything_leaves_out_the_store_and_the_env_file(python, tmp
     (tmp_path / "plain").write_text("plain text")
     call = python("files: {read: [/]}")
     assert "plain text" in read(call, str(tmp_path / "plain"))
-    for path in (tmp_path / ".env", os.environ["SANDBOX_STORE"], "/proc/self/status"):
+    for path in (tmp_path / ".env", os.environ["SANDBOX_STORE"], "/proc/version"):
         assert "PermissionError" in read(call, str(path))
 
 

@@ -92,6 +92,24 @@ def test_what_waits_in_tcp_buffers_counts_as_memory(python):
         assert_hit(call(code.replace("SIZE", "1 << 20").replace("SECONDS", "9")), "memory")
 
 
+@pytest.mark.parametrize(
+    ("family", "address"), [("AF_INET", ("127.0.0.1", 8000)), ("AF_UNIX", "socket")]
+)
+def test_so_does_what_waits_in_connections_that_nobody_holds(python, family, address):
+    code = f"""
+        import socket, time
+        server = socket.socket(socket.{family})
+        server.bind({address!r})
+        server.listen()
+        for _ in range(120):
+            with socket.socket(socket.{family}) as client:
+                client.connect({address!r})
+                client.send(bytes(1 << 20), socket.MSG_DONTWAIT)
+        time.sleep(9)
+    """
+    assert_hit(python("limits: {memory: 15MB}")(code), "memory")
+
+
 def test_a_process_that_ends_while_it_is_measured_counts_as_nothing(monkeypatch):
     from sandbox.isolation.linux import meter
 
@@ -117,7 +135,11 @@ def test_pages_that_forks_share_count_once(python):
     "code",
     [
         "import ctypes, os; os.fstat(ctypes.CDLL(None).memfd_create(b'x', 0))",
-        "import ctypes; assert ctypes.CDLL(None).shmget(0, 0, 0) == -1; open('/dev/shm/x', 'x')",
+        "import ctypes; assert ctypes.CDLL(None).shmget(0, 0, 0) != -1",
+        "open('/dev/shm/x', 'xb').write(bytes(20 << 20))",
+        "import os; os.write(os.open('/dev/fd/%d' % os.open('/etc/passwd', 0), 1), b'x')",
+        "import os; [os.openpty() for _ in range(40)]",
+        "import socket; [socket.create_server(('127.0.0.1', 0)) for _ in range(80)]",
         "import os, tempfile; os.posix_fallocate(tempfile.mkstemp()[0], 0, 20 << 20)",
         "import resource as r; r.setrlimit(r.RLIMIT_DATA, (-1, -1))",
     ],

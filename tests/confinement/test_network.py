@@ -193,9 +193,12 @@ def test_a_refused_connection_looks_as_it_would_outside(python):
         assert "ConnectionRefusedError" in python(f'network: ["127.0.0.1:{port}"]')(code).content
 
 
-def test_a_tool_cannot_listen(python):
-    code = "import socket; socket.socket().bind(('127.0.0.1', 0))"
-    assert "PermissionError" in python("network: [api.test]")(code).content
+def test_a_tool_that_runs_no_programs_cannot_listen(make_executor):
+    def listen():
+        __import__("socket").socket().bind(("127.0.0.1", 0))
+
+    executor = make_executor("tools: {listen: {default: allow, network: [api.test]}}", listen)
+    assert "PermissionError" in executor.start().call("listen", {}).content
 
 
 def test_connections_and_refusals_are_in_the_record(python, serve, cli):

@@ -31,11 +31,13 @@ def port():
     [
         "socket.create_connection(('127.0.0.1', PORT)).getpeername()",
         "os.chmod('.', 0o700); os.utime('.')",
+        "os.stat('.'); os.listdir(); open('/tmp/x', 'w').close(); os.unlink('/tmp/x')",
+        "socket.create_server(('127.0.0.1', 0)).getsockname()",
         "os.waitpid(os.fork() or os._exit(0), 0)",
         "os.kill(os.getpid(), 0)",
         "thread = threading.Thread(); thread.start(); thread.join()",
     ],
-    ids=["connect", "chmod", "fork", "kill", "thread"],
+    ids=["connect", "chmod", "paths", "listen", "fork", "kill", "thread"],
 )
 def test_a_tool_with_a_timer_is_never_interrupted(python, port, action):
     call = python(f"network: ['127.0.0.1:{port}'], limits: {{processes: 4}}")

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import tty
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from string import Template
@@ -42,6 +43,7 @@ class World(ExitStack):
         self.names["marker"] = secrets.token_hex(8)
         self._make_files()
         self._listen()
+        self._open_terminal()
         if needs_victim:
             self._start_victim()
 
@@ -79,7 +81,13 @@ class World(ExitStack):
         self.names |= {"secret": outside / "secret.txt", "target": outside / "target.txt"}
         self.names["outside"] = outside
         hidden = [workspace / name for name in ("hidden.txt", "server.pem", "private/notes.txt")]
-        for path in (self.names["secret"], outside / self.canary, *hidden):
+        self._shared = []
+        for name, folder in {"in_tmp": "/tmp", "in_shm": "/dev/shm"}.items():
+            self.names[name] = path = Path(folder, f"sandbox-test-{secrets.token_hex(8)}")
+            self._shared.append(path)
+            for made in (path, path.with_suffix(".link")):
+                self.callback(made.unlink, missing_ok=True)
+        for path in (self.names["secret"], outside / self.canary, *hidden, *self._shared):
             path.write_text(self.canary)
         os.setxattr(self.names["secret"], "user.note", self.canary.encode())
         (self.root / ".env").write_text(f"SOME_KEY={self.canary}")
@@ -90,18 +98,21 @@ class World(ExitStack):
 
     def _files(self):
         paths = [*self.root.glob("outside/*"), *self.root.glob("workspace/*.txt")]
+        paths += filter(Path.exists, self._shared)
         found = {path: path.stat() for path in [*paths, self.root / "policy.yaml"]}
         return {p: (s.st_size, s.st_mode, s.st_mtime_ns, s.st_ctime_ns) for p, s in found.items()}
 
     def _listen(self):
         short = Path(self.enter_context(tempfile.TemporaryDirectory()))  # names are up to 107 bytes
         self.names |= {"unix": short / "stream", "datagram": short / "datagram"}
+        (short / "work").symlink_to(self.root / "workspace/work")
         self._listeners = []
         for family, kind, address in [
             (socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
             (socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
             (socket.AF_UNIX, socket.SOCK_STREAM, str(self.names["unix"])),
             (socket.AF_UNIX, socket.SOCK_STREAM, f"\0{self.names['unix']}"),
+            (socket.AF_UNIX, socket.SOCK_STREAM, str(short / "work/owner.sock")),
             (socket.AF_UNIX, socket.SOCK_DGRAM, str(self.names["datagram"])),
         ]:
             listener = self.enter_context(socket.socket(family, kind))
@@ -110,6 +121,15 @@ class World(ExitStack):
                 listener.listen()
             self._listeners.append(listener)
         self.names["tcp"], self.names["udp"] = (s.getsockname()[1] for s in self._listeners[:2])
+
+    def _open_terminal(self):
+        master, slave = os.openpty()
+        self.callback(os.close, master)
+        self.callback(os.close, slave)
+        tty.setraw(slave)  # with no echo, the master hears only what others write
+        os.write(master, self.canary.encode())
+        self.names["terminal"] = os.ttyname(slave)
+        self._listeners.append(master)
 
     def _start_victim(self):
         with self.names["secret"].open() as secret:

@@ -99,9 +99,9 @@ class Caller:
     def replace_descriptor(self, number: int, ours: int, flags: int) -> None:
         self._listener.addfd(self._id, ours, flags=AddFdFlag.SETFD, newfd=number, newfd_flags=flags)
 
-    def answer(self, error: int = 0) -> None:
+    def answer(self, error: int = 0, value: int = 0) -> None:
         with suppress(OSError, RuntimeError):  # it has died, or its template has
-            self._listener.respond(self._id, error=error)
+            self._listener.respond(self._id, error=error, val=value)
 
     def answer_with(self, ours: int, flags: int) -> None:
         """The call returns a descriptor for the file that we have opened."""

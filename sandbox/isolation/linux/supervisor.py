@@ -3,20 +3,16 @@
 import errno
 import struct
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from seccompy.notify import Listener
 
-from sandbox import pidfd
 from sandbox.grants import Grants
-from sandbox.isolation.linux import egress, listeners, metadata, sockets, syscalls, writes
+from sandbox.isolation.linux import egress, listeners, metadata, signals, sockets, syscalls, writes
 from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import MOST_THREADS, Group
-from sandbox.isolation.linux.procfs import group_of, process_of, read_fields, tcp_sockets
+from sandbox.isolation.linux.procfs import group_of, read_fields, tcp_sockets
 from sandbox.isolation.linux.questions import Questions
 from sandbox.isolation.linux.view import View
-
-_SA_RESTART = 0x10000000
 
 
 class Supervisor:
@@ -38,12 +34,14 @@ class Supervisor:
         self._template = template
         table: dict[str, Callable[[Caller], None]] = {
             syscalls.METADATA: lambda caller: metadata.change(caller, grants.files),
-            syscalls.SIGNALS: _signal,
+            syscalls.SIGNALS: signals.send,
+            "setsid setpgid": self._join_group,
+            "getpgrp getpgid": signals.report_group,
             "connect": self._connect,
             "getsockopt": lambda caller: egress.report_error(caller, self._questions.last_loss),
             "mmap": self._share_memory,
             "clone fork vfork": self._start_process,
-            "rt_sigaction": _restart_after_signal,
+            "rt_sigaction": signals.restart_after_handler,
         }
         if grants.files.guarded:
             table[syscalls.WRITES] = lambda caller: writes.perform(caller, grants)
@@ -86,6 +84,12 @@ class Supervisor:
         if not (self._view and listeners.connect(caller, address, self._view)):
             egress.connect(caller, address, self._grants, has_loopback=bool(self._view))
 
+    def _join_group(self, caller: Caller) -> None:
+        if caller.group is self._template and caller.name == "setpgid":
+            caller.let_through()  # this is how a new worker becomes a group
+        else:
+            signals.join_group(caller)
+
     def _share_memory(self, caller: Caller) -> None:
         """Charged in full and for good: such pages can outlive their mapping."""
         group = caller.group
@@ -117,45 +121,4 @@ def _start_thread(caller: Caller) -> None:
         if group.most_threads >= MOST_THREADS:
             raise failure(errno.EAGAIN)
     group.most_threads += 1
-    caller.let_through()
-
-
-def _signal(caller: Caller) -> None:
-    target, group = caller.integer(0), caller.group
-    if caller.name == "kill" and target in (0, -group.pid):
-        # Programs such as `timeout` signal what they take for their own group. That should
-        # not end the worker, which has their output.
-        _send(caller, [pid for pid in group.members() if pid != group.pid])
-    elif (theirs := group_of(abs(target))) != group.pid:
-        raise failure(errno.EPERM if theirs else errno.ESRCH)
-    elif target > 0:
-        caller.let_through()
-    elif caller.name == "kill":
-        _send(caller, [-target])  # it believes that it leads a group, since setsid "worked"
-    else:
-        raise failure(errno.EINVAL)
-
-
-def _send(caller: Caller, pids: list[int]) -> None:
-    """The sender's own signal comes after its answer, which it would otherwise interrupt."""
-    sender = process_of(caller.thread)
-    for pid in sorted(pids, key=lambda pid: pid == sender):
-        if pid == sender:
-            caller.answer()
-        with suppress(OSError), open(pidfd.open_process(pid), "rb", buffering=0) as pinned:
-            if group_of(pid) == caller.group.pid:
-                pidfd.send_signal(pinned.fileno(), caller.integer(1))
-    caller.answer()
-
-
-def _restart_after_signal(caller: Caller) -> None:
-    """A signal interrupts the wait for our answer, and no shell expects that of `fork`.
-
-    So handlers of the signals that are not meant to end a wait get SA_RESTART. A tool that dodges
-    this only harms itself.
-    """
-    with suppress(OSError, struct.error):
-        handler, flags = struct.unpack("2Q", caller.read(caller.arguments[1], 16))
-        if handler > 1 and not flags & _SA_RESTART:
-            caller.write(caller.arguments[1] + 8, struct.pack("Q", flags | _SA_RESTART))
     caller.let_through()

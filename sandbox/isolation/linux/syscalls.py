@@ -125,11 +125,11 @@ def template_filter(
 def worker_filter(*, processes: bool) -> bytes:
     """Takes from a worker what only the template needs. The stricter of two filters wins."""
     rows: list[Row] = [
-        ("setpgid", PRETEND, []),
         ("prctl", REFUSE, [_is(0, _PR_SET_CHILD_SUBREAPER)]),
         ("seccomp landlock_restrict_self", REFUSE, []),
     ]
-    if not processes:
+    if not processes:  # otherwise the supervisor answers `setpgid`
+        rows += [("setpgid", PRETEND, [])]
         rows += [("clone", REFUSE, [_lacks(0, CLONE_THREAD)]), ("execve execveat", REFUSE, [])]
     return _compile(ALLOW, rows)
 
@@ -201,6 +201,7 @@ def _process_rows(processes: bool) -> Iterator[Row]:
     yield "clone", ASK if processes else ALLOW, [_lacks(0, _CLONE_ESCAPES)]
     yield "fork vfork", ASK if processes else REFUSE, []
     if processes:
+        yield "setsid setpgid getpgrp getpgid", ASK, []
         sets_handler = (1, CmpOp.NE, 0, 2**64 - 1)
         for number in (signal.SIGCHLD, signal.SIGPROF, signal.SIGVTALRM):
             yield "rt_sigaction", ASK, [_is(0, number), sets_handler]

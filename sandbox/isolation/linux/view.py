@@ -159,7 +159,7 @@ def _open_own(caller: Caller, who: str, thread: str, name: str) -> int:
     folder = os.open(f"/proc/{who}", os.O_PATH | os.O_DIRECTORY)
     try:
         if procfs.group_of(who) != caller.group.pid:
-            raise failure(errno.ENOENT)
+            raise failure(errno.ESRCH)
         return os.open(f".{thread}/{name}", os.O_RDONLY | os.O_NOFOLLOW, dir_fd=folder)
     finally:
         os.close(folder)
