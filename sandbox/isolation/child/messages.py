@@ -6,10 +6,6 @@ that travels the other way is ever a pickle.
 
 from __future__ import annotations
 
-import json
-
-from sandbox.output import to_json
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -91,7 +87,9 @@ def parts(call: Call, context: Any) -> list[Any]:
 
 
 def request(call: Call, context: Any) -> bytes:
-    return frame(to_json(parts(call, context)).encode())
+    from pydantic_core import to_json  # several times as fast as `json`, but for the host alone
+
+    return frame(to_json(parts(call, context)))
 
 
 def longest_reply(output: int) -> int:
@@ -113,15 +111,15 @@ def admit(media: Media, kept: list[Media]) -> str:
 
 
 def read_reply(data: bytes) -> ToolReply:
+    from pydantic_core import from_json
+
     try:
-        reply = ToolReply(**json.loads(data.decode()))
+        reply = ToolReply(**from_json(data))
         if reply.media != ():
             from sandbox.models import Media
 
             forms: Any = reply.media
             reply.media = [Media.from_json(form) for form in forms[: MOST_MEDIA + 1]]
         return reply
-    except RecursionError:
-        return ToolReply(TOO_DEEP, failed=True)
-    except (ValueError, TypeError, KeyError):
-        return ToolReply(GARBLED, failed=True)
+    except (ValueError, TypeError, KeyError) as error:
+        return ToolReply(TOO_DEEP if "recursion limit" in str(error) else GARBLED, failed=True)

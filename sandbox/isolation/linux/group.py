@@ -32,6 +32,7 @@ class Group:
         self.written: dict[tuple[int, int], int] = {}
         self.helpers = 0  # the host's threads that are working for it
         self.listeners: dict[int, Any] = {}  # what `listeners` knows of its sockets, by inode
+        self.joined: dict[int, int] = {}  # for a process, the group that it believes it is in
         self.terminals: dict[str, int] = {}  # a handle for each one's path
         self.on_release: list[Callable[[Group], None]] = []
 

@@ -27,10 +27,13 @@ from sandbox.isolation.linux.worker import Worker
 from sandbox.models import Call, Json
 from sandbox.scope import Scope
 
-SPARE_WORKERS = 2
+SPARE_WORKERS, MOST_SPARE = 2, 8  # a pool keeps more once a burst of calls has needed them
 IDLE_SECONDS = 300
+_PROGRAM_SLACK = 16  # Java and Go reserve far more memory than they use, so the meter comes first
 _ATTEMPTS = 5  # to find a live worker. Nothing has been sent yet, so nothing can run twice.
-_DESCRIPTORS = 20  # that the host holds for an idle template and its spare workers
+_BURST_SECONDS = 0.005  # calls that are closer than this belong to one burst
+_QUIET_SECONDS = 0.001  # with no call for this long, forking is in nobody's way
+_TEMPLATE_DESCRIPTORS, _WORKER_DESCRIPTORS = 10, 5  # that the host holds for each
 
 log = logging.getLogger(__name__)
 
@@ -107,6 +110,8 @@ class Pool:
         self.has_started = False
         self.problem: str | None = None  # why it hands out no more workers
         self.last_used = time.monotonic()
+        self.spare = 0 if lasting else SPARE_WORKERS
+        self._burst = 0
         self._grants, self._lasting = grants, lasting
         self._changed = threading.Condition()
         self._ready: deque[Worker] = deque()
@@ -130,7 +135,9 @@ class Pool:
     def take(self) -> Worker | None:
         """None if the template has ended."""
         with self._changed:
-            self.last_used = time.monotonic()
+            now = time.monotonic()
+            self._burst = self._burst + 1 if now - self.last_used < _BURST_SECONDS else 1
+            self.last_used = now
             self._waiting += 1
             try:
                 while not self._ready and not self.problem:
@@ -198,7 +205,8 @@ class Pool:
         self._clear_up()
 
     def _step(self) -> None:
-        events = self._poll.poll(IDLE_SECONDS * 1000)
+        is_short = self._is_short_of_workers()
+        events = self._poll.poll((_QUIET_SECONDS if is_short else IDLE_SECONDS) * 1000)
         if not events and time.monotonic() - self.last_used >= IDLE_SECONDS:
             self.retire_if_idle()
         for descriptor, event in events:
@@ -212,12 +220,18 @@ class Pool:
                     return  # a fork now would take a core from the call that is under way
             else:  # no process is left to ask
                 self._poll.unregister(descriptor)
-        while self.has_started and not self.problem and self._is_short_of_workers():
+        if self._ready and time.monotonic() - self.last_used < _QUIET_SECONDS:
+            return  # the same, for the rest of a batch
+        if 0 < self.spare < min(self._burst, MOST_SPARE) and _has_room():
+            self.spare = min(self._burst, MOST_SPARE)
+        while self._is_short_of_workers():
             self._fork()
 
     def _is_short_of_workers(self) -> bool:
-        wanted = max(0 if self._lasting else SPARE_WORKERS, min(self._waiting, 8))
-        return len(self._ready) + len(self._forking) < wanted and not self._slots.is_backed_up()
+        if not self.has_started or self.problem or self._slots.is_backed_up():
+            return False
+        wanted = max(self.spare, min(self._waiting, MOST_SPARE))
+        return len(self._ready) + len(self._forking) < wanted
 
     def _read_message(self) -> None:
         message, descriptors, *_ = socket.recv_fds(self._control, 8192, 1, socket.MSG_CMSG_CLOEXEC)
@@ -239,7 +253,8 @@ class Pool:
         elif verb == b"started" and self._supervisor:
             size = read_fields(f"/proc/{self.template.group.pid}/status")
             self._inherited_memory = size.get("RssAnon", 0)
-            self._data_limit = size.get("VmData", 0) + self._grants.limits.memory
+            slack = _PROGRAM_SLACK if self._grants.limits.processes else 1
+            self._data_limit = size.get("VmData", 0) + self._grants.limits.memory * slack
             self.has_started = True
         else:
             self._poll.unregister(self._control)
@@ -293,10 +308,19 @@ class Pool:
         _running.get().discard(self)
 
 
+def _has_room() -> bool:
+    """Idle pools take at most half of the host's descriptors."""
+    held = (
+        _TEMPLATE_DESCRIPTORS + pool.spare * _WORKER_DESCRIPTORS for pool in _running.get().copy()
+    )
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+    return sum(held) + _TEMPLATE_DESCRIPTORS + SPARE_WORKERS * _WORKER_DESCRIPTORS <= most
+
+
 def _make_room() -> None:
-    """Templates take at most half of the host's descriptors. Those idle longest make way."""
-    running = _running.get()
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 // _DESCRIPTORS
-    for pool in sorted(running.copy(), key=lambda pool: pool.last_used):
-        if len(running) >= most and pool.retire_if_idle():
+    """Those idle longest make way."""
+    for pool in sorted(_running.get().copy(), key=lambda pool: pool.last_used):
+        if _has_room():
+            return
+        if pool.retire_if_idle():
             pool.join()
