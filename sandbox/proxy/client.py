@@ -55,7 +55,7 @@ class Proxy:
 
         Where all of its TLS ends at the proxy, one certificate is enough, and loads far sooner.
         """
-        if not any(ends_here := inspected(grants)):
+        if not (any(ends_here := inspected(grants)) or authorities(grants)):
             return {}
         ours, bundle = Path(folder, "proxy.pem"), Path(folder, "authorities.pem")
         ours.write_bytes(self._authority.certificate)
