@@ -42,6 +42,7 @@ BUILTINS = {
     # These pass on what a command has read, but change nothing.
     "check_command": Builtin("command", "read", is_fixed=True, computes=True, follows_up="check"),
     "stop_command": Builtin("command", "read", is_fixed=True, computes=True, follows_up="stop"),
+    "request_access": Builtin("access", is_fixed=True),
     "http_request": Builtin("web", checks_hosts=True),
 }
 
