@@ -74,14 +74,18 @@ def describe(tool: ToolPolicy, traits: Traits) -> list[str]:
 def _abilities(policy: Policy, tool: ToolPolicy, facts: ToolFacts) -> tuple[bool, bool]:
     files, network = facts.grants.files, facts.grants.network
     if (builtin := facts_of(facts.builtin)).is_fixed:
-        effects, reads = builtin.files == "write", builtin.files == "read"
+        effects = builtin.files == "write" or facts.builtin == "request_access"
+        reads = builtin.files == "read"
     elif not facts.confined:
         effects = reads = True
     else:
         # The memory of a shared server outlives the run, as a file does. That of a run's own
         # server or session holds only what the model put there.
         is_shared = tool.server is not None and policy.servers[tool.server].shared
-        effects = bool(files.write or network or is_shared)
+        may_get_hosts = (builtin.runs_code or builtin.checks_hosts) and any(
+            other.use == "request_access" for other in policy.tools.values()
+        )
+        effects = bool(files.write or network or is_shared or may_get_hosts)
         reads = bool(effects or files.read or is_shared)
     return effects if tool.effects is None else tool.effects, reads
 
