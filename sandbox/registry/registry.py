@@ -8,7 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Final
 
-from sandbox.grants import Grants
+from sandbox.grants import Destination, Grants
 from sandbox.isolation.backend import Runner
 from sandbox.models import JsonObject
 from sandbox.policy import Judge, Policy, ToolFacts, ToolPolicy
@@ -17,7 +17,7 @@ from sandbox.registry.builtins import BuiltinRunners, define_builtin
 from sandbox.registry.imports import Namespace, OwnTools
 from sandbox.registry.offer import Capacity, Offer
 from sandbox.registry.resolver import GrantResolver
-from sandbox.registry.run_grants import RunGrantsRunner
+from sandbox.registry.run_grants import OpenedHostsRunner, RunGrantsRunner
 from sandbox.registry.sources import Project, search_path
 from sandbox.text import did_you_mean
 from sandbox.tools.builtin.catalog import BUILTINS
@@ -35,7 +35,10 @@ _Placed = tuple[Runner, Callable[[str], Grants] | None]
 
 
 class Registry:
-    """`protected` is hidden from every tool. A `dry` registry is for looking, not for running."""
+    """`protected` is hidden from every tool. A `dry` registry is for looking, not for running.
+
+    With `in_process`, for tests, the user's own tools are judged as usual but run in this process.
+    """
 
     def __init__(
         self,
@@ -45,11 +48,12 @@ class Registry:
         protected: Sequence[Path] = (),
         isolation: str | None = None,
         dry: bool = False,
+        in_process: bool = False,
     ) -> None:
         own = OwnTools(policy, tools, dry=dry)
-        resolver = GrantResolver(policy, own, protected, isolation, dry=dry)
+        resolver = GrantResolver(policy, own, protected, isolation, dry=dry or in_process)
         self._copies = resolver.copies
-        maker = _OfferMaker(resolver, own)
+        maker = _OfferMaker(resolver, own, in_process)
         self.secrets: Final = resolver.secrets
         self.offers: Final = MappingProxyType(maker.offers(dry=dry))
         self.policy: Final = replace(policy, tools=maker.entries)
@@ -95,8 +99,9 @@ class Registry:
 class _OfferMaker:
     """What is needed only while a registry is built."""
 
-    def __init__(self, resolver: GrantResolver, own: OwnTools) -> None:
+    def __init__(self, resolver: GrantResolver, own: OwnTools, in_process: bool) -> None:
         self._resolver, self._policy, self._own = resolver, resolver.policy, own
+        self._in_process = in_process
         self.entries = dict(self._policy.tools)  # and those that a server's patterns match
         self._capacity = Capacity()
         self._builtins = BuiltinRunners(resolver.backend, tuple(search_path()[0]))
@@ -139,7 +144,14 @@ class _OfferMaker:
                 return _in_host(way_in, given)
             return self._builtins.make(entry, way_in, given)
 
-        return self._offer(entry, definition, grants, "built-in", self._placed(runner, grants))
+        def widened(hosts: tuple[Destination, ...]) -> Runner:
+            return self._placed(lambda g: runner(replace(g, network=g.network + hosts)), grants)[0]
+
+        placed, in_copy = self._placed(runner, grants)
+        can_open = any(tool.use == "request_access" for tool in self._policy.tools.values())
+        if can_open and (builtin.runs_code or builtin.checks_hosts):
+            placed = OpenedHostsRunner(placed, widened)
+        return self._offer(entry, definition, grants, "built-in", (placed, in_copy))
 
     def _users(self, entries: list[ToolPolicy]) -> dict[str, Offer]:
         from sandbox.registry.bundling import Bundler
@@ -175,7 +187,7 @@ class _OfferMaker:
                 project = self._projects[key] = Project(self._resolver.files.writable)
             definition, group = define(self._own[entry.use]), None
             function = definition.entry.function
-            if entry.runs_in != "host":
+            if entry.runs_in != "host" and not self._in_process:
                 group = bundler.add(entry, definition.entry, grants, project)
             elif namespace.clashes:
                 late = imported_late(functions_of(function, project.modules))
