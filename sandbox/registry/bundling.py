@@ -3,6 +3,7 @@
 import pickle  # nosec B403  # only written here
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from types import FunctionType
 
 from sandbox.grants import Grants
@@ -34,6 +35,10 @@ class Bundler:
     def __init__(self, resolver: GrantResolver) -> None:
         self._resolver = resolver
         self._groups: dict[object, list[Group]] = {}
+        secrets = resolver.secrets.of_the_host.values()
+        self._data = cache(
+            lambda folder: package_data.find(folder, resolver.files.writable, secrets)
+        )
 
     def add(self, tool: ToolPolicy, entry: Entry, grants: Grants, project: Project) -> Group:
         environment = self._resolver.environment
@@ -53,17 +58,13 @@ class Bundler:
 
     def code(self, group: Group) -> Code:
         project = group.project
-        files, folders = package_data.find(
-            project.packages(group.modules),
-            self._resolver.files.writable,
-            self._resolver.secrets.of_the_host.values(),
-        )
+        folders = tuple(sorted(project.packages(group.modules)))
         return Code(
             pickle.dumps(Bundle(group.view, group.pickles)),
             tuple(search_path()[0]),
             project.modules,
             project.sources,
-            data=files,
+            data=tuple(file for folder in folders for file in self._data(folder)),
             folders=folders,
             is_users=True,
         )

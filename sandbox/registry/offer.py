@@ -127,12 +127,15 @@ class Offer:
             return [_UNCONFINED["host"]]
         grants, files, limits = self.grants, self.grants.files, self.grants.limits
         hidden = (p for p in files.hide if any(inside(p, folder) for folder in files.read))
+        proxied = [name for name, value in grants.secrets.items() if PLACEHOLDER + name in value]
         kinds: dict[str, Iterable[object]] = {
             "reads": files.read,
             "writes": files.write,
             "cannot read": hidden,
             "connects to": grants.network,
-            "holds secrets": grants.secrets,
+            "holds secrets": (name for name in grants.secrets if name not in proxied),
+            "uses, through the proxy": proxied,
+            "sees variables": (name for name in grants.env if name not in self.secrets.names),
         }
         joined = {kind: ", ".join(map(str, items)) for kind, items in kinds.items()}
         lines = [f"{kind}: {items}" for kind, items in joined.items() if items]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,13 +23,10 @@ _HOLDS_KEYS = re.compile(
 _TEMPLATE = re.compile(r"[^.].*\.(html?|j2|jinja2?|md|mako|mjml)")  # such as password_reset.html
 
 
-def find(
-    packages: Iterable[str], writable: Collection[str], secrets: Collection[str]
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The files, and the folders that may be listed. A tool's own output is never among them."""
+def find(package: str, writable: Collection[str], secrets: Collection[str]) -> list[str]:
+    """What tools write is never among them."""
     files: list[str] = []
-    roots = tuple(sorted(packages))
-    for folder, below, names in (step for root in roots for step in os.walk(root)):
+    for folder, below, names in os.walk(package):
         is_writable = any(inside(folder, place) for place in writable)
         if is_writable or "pyvenv.cfg" in names or len(files) >= MOST_FILES:
             below.clear()
@@ -37,7 +34,7 @@ def find(
         below[:] = sorted(filter(_is_data, below))
         paths = (os.path.join(folder, name) for name in sorted(names) if _is_data(name))
         files += [path for path in paths if path not in writable and _is_clean(path, secrets)]
-    return tuple(files[:MOST_FILES]), roots
+    return files[:MOST_FILES]
 
 
 def _is_data(name: str) -> bool:

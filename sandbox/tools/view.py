@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import UserDict
+from contextlib import suppress
 from importlib.machinery import PathFinder
 
 TYPE_CHECKING = False
@@ -35,7 +36,7 @@ class View:
         self._dotenv = dotenv  # every name in the file; a withheld one has no value
         self._application_folder = os.getcwd()
         self.is_importing = True
-        self._missed: set[str] = set()
+        self._failure: str | None = None
 
     def install(self) -> None:
         view = self
@@ -56,35 +57,53 @@ class View:
 
     def read(self, names: Iterable[str]) -> None:
         """Libraries may look for what describes the machine, and do without it."""
-        for name in self.withheld.keys() & names:
-            if self.withheld[name] != "machine" or _asked_by_project():
-                self._missed.add(name)
-        self.check()
+        asked = self.withheld.keys() & names
+        if missed := [n for n in asked if self.withheld[n] != "machine" or _asked_by_project()]:
+            self._fail(self.advice(missed))
 
     def check(self) -> None:
         """Raises again what a bare `except`, or another thread, has swallowed."""
-        if self._missed:
-            raise NotGranted(self.advice(self._missed)) from None
+        if self._failure:
+            raise NotGranted(self._failure) from None
 
     def advice(self, names: Iterable[str]) -> str:
         names = sorted(names)
         secrets = [name for name in names if self.withheld[name] == "secret"]
         settings = [name for name in names if name not in secrets]
         lines = [f"`settings: [{', '.join(settings)}]` to the policy"] * bool(settings)
-        lines += [f"`secrets: [{', '.join(secrets)}]` to each tool that uses them"] * bool(secrets)
+        lines += [f"`secrets: [{', '.join(secrets)}]` to the tool"] * bool(secrets)
+        unused = " A secret that it reads but never uses needs only a line under `credentials`."
         return (
             f"The tool's code reads {', '.join(names)}, which the application has and the policy "
-            f"does not pass on. Add {', and '.join(lines)}."
+            f"does not pass on. Add {', and '.join(lines)}.{unused * bool(secrets)}"
         )
 
+    def _fail(self, why: str) -> None:
+        self._failure = self._failure or why
+        self.check()
+
+    def _is_the_policys(self, file: str | os.PathLike[str]) -> bool:
+        """Fails for another file of settings, unless the tool reads it as the application would."""
+        here, there = (
+            os.path.realpath(os.path.join(folder, os.path.expanduser(file)))
+            for folder in ("", self._application_folder)
+        )
+        if self._dotenv_path != there and os.path.isfile(there):
+            with suppress(OSError), open(there, "rb"):
+                if here == there:
+                    return False
+            self._fail(
+                f"The tool's code reads {there}, but only the .env beside the policy is passed on. "
+                f"Move its lines to {self._dotenv_path}, or make that a link to it."
+            )
+        return self._dotenv_path in (here, there)
+
     def _patch_dotenv(self, module: Any) -> None:
-        view, parse, load = self, module.DotEnv.dict, module.DotEnv.set_as_environment_variables
+        parse, load = module.DotEnv.dict, module.DotEnv.set_as_environment_variables
 
         def values(file: Any) -> Any:
-            path = os.fspath(file.dotenv_path or "")
-            places = (os.path.join(folder, path) for folder in ("", self._application_folder))
-            is_ours = path and self._dotenv_path in map(os.path.realpath, places)
-            return _Dotenv(view, self._dotenv) if is_ours else parse(file)
+            is_passed_on = file.dotenv_path and self._is_the_policys(file.dotenv_path)
+            return _Dotenv(self, self._dotenv) if is_passed_on else parse(file)
 
         def load_unless_done(file: Any) -> Any:
             # The application ran the same import, so its environment already shows the effect.
@@ -97,15 +116,19 @@ class View:
         collect = module.EnvSettingsSource.__call__
 
         def collect_or_fail(source: Any) -> Any:
+            files = getattr(source, "env_file", None) or ()
+            for file in [files] if isinstance(files, str | os.PathLike) else files:
+                self._is_the_policys(file)
             asked = source.env_vars = _Recording(source.env_vars)
             found = collect(source)
             joint = source.env_nested_delimiter
             starts = tuple(name + joint for name in asked.names) if joint else ()
-            for name in self.withheld.keys() - os.environ.keys():
-                spelled = name if source.case_sensitive else name.lower()
-                if spelled in asked.names or spelled.startswith(starts):
-                    self._missed.add(name)
-            self.check()
+            lacking = self.withheld.keys() - os.environ.keys()
+            spelled = {name: name if source.case_sensitive else name.lower() for name in lacking}
+            if missed := [
+                n for n, s in spelled.items() if s in asked.names or s.startswith(starts)
+            ]:
+                self._fail(self.advice(missed))
             return found
 
         module.EnvSettingsSource.__call__ = collect_or_fail

@@ -184,3 +184,17 @@ def test_a_failure_on_a_placeholder_names_the_line(make_executor, monkeypatch):
     policy = "tools: {connect: allow, calculator: {secrets: [DATABASE_URL]}}"
     content = make_executor(policy, connect).start().call("connect", {}).content
     assert "`secrets: [DATABASE_URL]`" in content
+
+
+@pytest.mark.parametrize("how", ["pydantic", "dotenv_values"])
+def test_an_env_file_elsewhere_is_named(make_executor, project, tmp_path, monkeypatch, how):
+    project({"reading.py": READING, "app/.env": "DRY_RUN=true\n"})
+    monkeypatch.chdir(tmp_path / "app")
+
+    def read():
+        policy = "import: [reading]\nsettings: [DRY_RUN]\ntools: {read: allow}"
+        return make_executor(policy).start().call("read", {"expression": READERS[how]}).content
+
+    assert "only the .env beside the policy" in read()
+    (tmp_path / ".env").symlink_to("app/.env")
+    assert read() == "true"
