@@ -13,7 +13,7 @@ from sandbox.gate.states import RunState, Waiting
 from sandbox.models import Event, Json, JsonObject, Result, Status, ToolCall
 from sandbox.redaction import map_text
 from sandbox.scope import Scope
-from sandbox.store import Change, Entry, calls, requests, runs
+from sandbox.store import calls, requests, runs
 from sandbox.store.stops import ANY
 from sandbox.text import one_line
 from sandbox.tools.wire import read_tool_calls, tool_messages
@@ -40,7 +40,7 @@ class Transcript:
 
     def since(self, number: int) -> list[tuple[int, Json]]:
         """The items of later appends. Each comes with the number of its append, from 1."""
-        return runs.load_transcript(self._gate.store.read, self._run_id, number)
+        return runs.load_transcript(self._gate.store, self._run_id, number)
 
 
 class Run:
@@ -172,7 +172,7 @@ class Run:
         if not isinstance(text, str):
             raise TypeError(f"Expected text, not {type(text).__name__}.")
         with Scope().deferring_interrupts():
-            self._store.commit(Change([Entry(kind, self.id, {"text": self.scrub(text)})]))
+            runs.add_text(self._store, self.id, kind, self.scrub(text))
 
     def _proceed(self, call_id: str, scope: Scope) -> Result:
         return self._gate.carry_on(Waiting(one_line(call_id[:80]), self._state, scope, alone=True))

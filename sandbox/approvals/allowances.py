@@ -45,7 +45,7 @@ class Allowances:
             if covers(record.body["only"], record.body, {only: offered[only]}):
                 return []
         body = {"id": id_of(stored), "definition": request.definition, "only": only}
-        body |= {"call": self._store.keyed_hash(row.fingerprint), **offered[only], **who}
+        body |= {"call": row.fingerprint, **offered[only], **who}
         return [Entry("allowance", row.run_id, body, tool=request.tool)]
 
     def revocations(self, run_id: str, allowance_id: str, who: Person) -> list[Entry]:

@@ -143,7 +143,7 @@ class Approvals:
         """Those of these requests that are still there, and whole."""
         for call_id in ids:
             try:
-                if (row := requests.find(self._sql, call_id)) and self._sees(row.run_id):
+                if (row := requests.find(self._store, call_id)) and self._sees(row.run_id):
                     yield unpack(self._store, row)
             except ApprovalError as error:
                 log.error("%s", error)
@@ -222,7 +222,7 @@ class Approvals:
 
     def _find(self, call_id: str) -> StoredRequest:
         calls.settle(self._store)
-        if (row := requests.find(self._sql, one_line(call_id))) and self._sees(row.run_id):
+        if (row := requests.find(self._store, one_line(call_id))) and self._sees(row.run_id):
             return unpack(self._store, row)
         raise self._closed(call_id)
 
@@ -232,7 +232,7 @@ class Approvals:
             if record.body.get("expired"):
                 return ApprovalError(f"The request {call_id} has expired.")
             if record.kind == "answer" and record.status != Status.PENDING:
-                by, used = record.body["approver"], requests.find(self._sql, call_id) is None
+                by, used = record.body["approver"], requests.find(self._store, call_id) is None
                 ending = ", and its run has acted on that." if used else "."
                 return ApprovalError(
                     f"The request {call_id} was already {record.status} by {by}{ending}"

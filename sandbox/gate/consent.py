@@ -91,7 +91,7 @@ class Consent:
         records = self._allowances.of_tool(state.run.id, state.offer.digest)
         if not records or self._same(state):
             return None
-        offered, this_call = self._scopes(state), self._store.keyed_hash(_fingerprint(state))
+        offered, this_call = self._scopes(state), self._fingerprint(state)
         # Nothing that the run has read since can have shaped the very call that was approved.
         ruled = set(self._recorder.scrubbed(state.decision.grounds)) - {
             READ_UNTRUSTED,
@@ -234,7 +234,7 @@ class Consent:
             "behind": behind,
         }
         expires = now() + int(self._policy.approval_expiry * 1e6)
-        row, details = binding.pack(state.call, expires, _fingerprint(state), shown)
+        row, details = binding.pack(state.call, expires, self._fingerprint(state), shown)
         entry = recorder.decision(state, Status.PENDING, details)
         charges = (uncapped(state) if over_budget else state).decision.charges
         requests.add(self._store, entry, state.after, charges, row, recorder.not_stopped(state))
@@ -256,8 +256,12 @@ class Consent:
                 why = map(self._recorder.redaction(state).text, stored.request.why)
                 self._webhook.get().announce(replace(stored.request, why=tuple(why)))
 
+    def _fingerprint(self, state: Judged) -> str:
+        """Keyed, so that a reader of the store cannot try out guesses at a sensitive value."""
+        return self._store.keyed_hash(canonical([state.call.tool, state.call.arguments]))
+
     def _same(self, state: Judged) -> requests.RequestRow | None:
-        row = requests.for_same_call(self._store.read, state.run.id, _fingerprint(state))
+        row = requests.for_same_call(self._store, state.run.id, self._fingerprint(state))
         for stored in self._approvals.stored([row.call_id] if row else []):
             if stored.row.status != Status.REJECTED and not self.holds(stored):
                 requests.end(self._store, stored.record, CHANGED)
@@ -320,7 +324,7 @@ class Consent:
         return last
 
     def _act_on_request(self, state: Waiting, last: Record) -> Received | Result:
-        row = requests.find(self._store.read, last.call_id)
+        row = requests.find(self._store, last.call_id)
         try:
             if row is None or row.seq != last.seq:
                 raise ApprovalError(f"The request {last.call_id} is missing from the store.")
@@ -388,7 +392,3 @@ def pauses(timeout: float | None) -> Iterator[None]:
         time.sleep(min(pause, left))
         pause = min(pause * 2, 0.1)
         yield
-
-
-def _fingerprint(state: Judged) -> str:
-    return digest(canonical([state.call.tool, state.call.arguments]))

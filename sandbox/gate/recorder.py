@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sandbox import output
 from sandbox.errors import InvalidArguments, StoreError
 from sandbox.gate import access
 from sandbox.gate.states import Judged, Parsed, Received
@@ -229,6 +230,8 @@ class Recorder:
         body = self._told(state, outcome.content)
         if outcome.value == outcome.content:
             body["value_is_content"] = True
+        elif redaction is _NOTHING and output.to_json(outcome.value) == outcome.content:
+            body["value_is_json"] = True
         else:
             body["value"] = redaction.value(outcome.value)
         # A picture cannot be redacted, so the log then has only its name, in the content.

@@ -33,7 +33,7 @@ def review_waiting(store: Store, pipeline: Pipeline) -> None:
     if not requests.unanswered(store.read, {}, limit=1):
         return
     version = pipeline.consent.version
-    older = requests.of_other_versions(store.read, pipeline.consent.policy_id, version)
+    older = requests.of_other_versions(store, pipeline.consent.policy_id, version)
     for stored in Approvals(store).stored(older):
         try:
             state = _judged(pipeline, stored, stored.request.arguments, remembers=False)

@@ -20,16 +20,16 @@ class RequestRow:
     status: str  # pending, approved, or rejected and not yet collected by its run
     expires: int
     fingerprint: str  # the same for the same call of the same tool
-    private: str  # JSON that the log holds only a digest of: nothing in it is redacted
+    private: str  # JSON that the log holds only a digest of. Not redacted, so stored encrypted.
     edited: str | None = None
 
 
-def find(sql: Sql, call_id: str) -> RequestRow | None:
-    return next(iter(_rows(sql, "call_id = ?", (call_id,))), None)
+def find(store: Store, call_id: str) -> RequestRow | None:
+    return next(iter(_rows(store, "call_id = ?", (call_id,))), None)
 
 
-def for_same_call(sql: Sql, run_id: str, fingerprint: str) -> RequestRow | None:
-    return next(iter(_rows(sql, _SAME, (run_id, fingerprint, now()))), None)
+def for_same_call(store: Store, run_id: str, fingerprint: str) -> RequestRow | None:
+    return next(iter(_rows(store, _SAME, (run_id, fingerprint, now()))), None)
 
 
 def of_run(sql: Sql, run_id: str) -> list[Record]:
@@ -38,12 +38,10 @@ def of_run(sql: Sql, run_id: str) -> list[Record]:
     return [last for (call_id,) in rows if (last := calls.latest(sql, call_id))]
 
 
-def of_other_versions(sql: Sql, policy: str, version: str) -> list[str]:
+def of_other_versions(store: Store, policy: str, version: str) -> list[str]:
     """The unanswered requests that name this policy, but not this version of it."""
-    query = (
-        "SELECT call_id FROM requests WHERE status = ? AND private LIKE ? AND private NOT LIKE ?"
-    )
-    return [call_id for (call_id,) in sql(query, ("pending", f"%{policy}%", f"%{version}%"))]
+    rows = (find(store, call_id) for call_id in unanswered(store.read, {}))
+    return [r.call_id for r in rows if r and policy in r.private and version not in r.private]
 
 
 def unanswered(
@@ -71,7 +69,14 @@ def add(
     check = Check(f"SELECT 1 FROM requests WHERE {_SAME}", same, Overtaken())  # nosec B608
     insert = Statement(
         f"INSERT INTO requests VALUES (?, ?, {LATEST}, 'pending', ?, ?, ?, NULL)",  # nosec B608
-        (row.call_id, row.run_id, row.call_id, row.expires, row.fingerprint, row.private),
+        (
+            row.call_id,
+            row.run_id,
+            row.call_id,
+            row.expires,
+            row.fingerprint,
+            store.encrypt(row.private),
+        ),
     )
     calls.move(
         store,
@@ -86,10 +91,11 @@ def add(
 
 def update(store: Store, row: RequestRow, entry: Entry, *more: Entry) -> Record:
     """Move a request on. `row` has the `seq` that was read, and the content to be stored."""
+    edited, private = row.edited and store.encrypt(row.edited), store.encrypt(row.private)
     statement = Statement(
         f"UPDATE requests SET seq = {LATEST}, status = ?, edited = ?, private = ?"  # nosec B608
         " WHERE call_id = ?",
-        (row.call_id, str(entry.status), row.edited, row.private, row.call_id),
+        (row.call_id, str(entry.status), edited, private, row.call_id),
     )
     checks = [unexpired(row)]
     return calls.move(
@@ -118,6 +124,12 @@ def end(store: Store, last: Record, content: str) -> None:
     calls.move(store, entry, after=last.seq, statements=[deletion(last.call_id)], durable=True)
 
 
-def _rows(sql: Sql, condition: str, values: Sequence[object]) -> list[RequestRow]:
-    rows = sql(f"SELECT * FROM requests WHERE {condition} ORDER BY seq", values)  # nosec B608
-    return [RequestRow(*row) for row in rows]
+def _rows(store: Store, condition: str, values: Sequence[object]) -> list[RequestRow]:
+    """What cannot be decrypted is left as it is, and then fails to fit its record."""
+    rows = store.read(f"SELECT * FROM requests WHERE {condition} ORDER BY seq", values)  # nosec B608
+    return [
+        RequestRow(
+            *row, store.decrypt(private) or private, edited and (store.decrypt(edited) or edited)
+        )
+        for *row, private, edited in rows
+    ]

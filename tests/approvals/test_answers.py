@@ -197,7 +197,7 @@ def test_an_approver_limited_to_a_context_sees_no_other_run(bank, location):
 @pytest.mark.parametrize(
     "change",
     [
-        "private = replace(private, '\"amount\":200', '\"amount\":9000')",
+        "private = substr(private, 5)",
         "edited = '{\"amount\":9000}'",
         "expires = expires + 1",
     ],
@@ -219,7 +219,11 @@ def test_an_approval_forged_without_the_key_does_not_count(bank, location, tmp_p
     assert run.proceed(waiting.id).status is Status.PENDING
     tamper(bank.executor.store, "UPDATE requests SET status = 'pending'")
     with open_store(tmp_path / "other.db") as other, open_store() as forger:
-        forger._key = other.key
+        real = bank.executor.store
+        forger.database.key_file = other.keys._database.key_file
+        forger.encrypt, forger.decrypt = real.encrypt, real.decrypt
+        tamper(forger, "UPDATE signer SET key = ?", other.key.public)
         forger.is_intact = lambda record: True
         Approvals(forger).approve(waiting.id, by="Vera")
+        tamper(forger, "UPDATE signer SET key = ?", real.key.public)
     assert (run.proceed(waiting.id).status, bank.paid) == (Status.REJECTED, [])

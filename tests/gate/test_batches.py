@@ -81,11 +81,11 @@ def test_a_passing_store_failure_lets_no_call_overtake_a_pending_one(bank):
     first = run.results(BILLS[1:], key="k")
     connection = bank.executor.store.database._calls.connection
 
-    def fail_once(statement, parameters=()):
-        if first[0].id in parameters:
+    def fail_once(statements):
+        if any(first[0].id in each.parameters for each in statements):
             del connection.run
             raise OSError("connection lost")
-        return type(connection).run(connection, statement, parameters)
+        return type(connection).run(connection, statements)
 
     connection.run = fail_once
     assert (statuses(run.results(BILLS[1:], key="k")), bank.paid) == (["error"] * 3, [])

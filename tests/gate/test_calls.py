@@ -188,13 +188,14 @@ def test_the_thousandth_call_takes_the_database_as_many_steps_as_the_tenth(bank)
 def test_a_call_with_effects_starts_only_after_a_synced_commit(bank, monkeypatch):
     run = bank.start()
     store, synced = bank.executor.store, []
-    write = store.write
+    transaction = store.database.transaction
+    store.signer.stop()
 
-    def spy(durable=False):
+    def spy(durable=False, locks=None):
         synced.append((durable, len(bank.paid)))
-        return write(durable)
+        return transaction(durable, locks)
 
-    monkeypatch.setattr(store, "write", spy)
+    monkeypatch.setattr(store.database, "transaction", spy)
     run.call("balance")
     run.call("pay", {"amount": 1})
     assert [paid for durable, paid in synced if durable] == [0] and synced[2][0]

@@ -4,6 +4,7 @@ import pytest
 
 from sandbox import Answer, Status, tool
 from sandbox.audit import AuditLog
+from sandbox.store import Change, Entry
 from tests.gate.bank import stored_bytes
 
 SECRET = "734590127734"
@@ -157,7 +158,7 @@ def test_the_log_cannot_confirm_a_guess_at_a_sensitive_value(start, tmp_path):
     ids = [run.call("charge", arguments, key=key).id for key in "ab"]
     first, second = (AuditLog(executor.store).call(id).records[0].body for id in ids)
     assert first["sent_hash"] != second["sent_hash"]
-    executor.store._key = start(store=tmp_path / "other.db").store.key
+    executor.store.keyed_hash = start(store=tmp_path / "other.db").store.keyed_hash
     assert run.call("charge", arguments, key="a").status is Status.INVALID
 
 
@@ -166,9 +167,8 @@ def test_a_key_stored_before_keyed_hashes_still_matches(start, charged):
     run = executor.start()
     call_id = f"call_{run.id[4:12]}" + sha256(f'["{run.id}","k",0]'.encode()).hexdigest()[:16]
     sent = sha256(b'["charge",{"amount":1,"card":"[redacted]"}]').hexdigest()[:16]
-    with executor.store.write() as writer:
-        body = {"arguments": {}, "sent": sent, "content": "Stored."}
-        writer.append("decision", run.id, body, call_id, "charge", "denied")
+    body = {"arguments": {}, "sent": sent, "content": "Stored."}
+    executor.store.commit(Change([Entry("decision", run.id, body, call_id, "charge", "denied")]))
     assert run.call("charge", {"card": CARD, "amount": 1}, key="k").content == "Stored."
     assert run.call("charge", {"card": CARD, "amount": 2}, key="k").status is Status.INVALID
     assert charged == []
