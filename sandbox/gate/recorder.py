@@ -227,13 +227,14 @@ class Recorder:
 
     def _outcome(self, state: Judged, outcome: Outcome) -> JsonObject:
         redaction, usage = self.redaction(state), outcome.usage
-        body = self._told(state, outcome.content)
+        value, content = redaction.result(outcome.value, outcome.content)
+        body = self._told(state, content)
         if outcome.value == outcome.content:
             body["value_is_content"] = True
         elif redaction is _NOTHING and output.to_json(outcome.value) == outcome.content:
             body["value_is_json"] = True
         else:
-            body["value"] = redaction.value(outcome.value)
+            body["value"] = value
         # A picture cannot be redacted, so the log then has only its name, in the content.
         if outcome.media and not self.sensitive(state):
             body["media"] = [piece.to_json() for piece in outcome.media]
@@ -242,8 +243,8 @@ class Recorder:
             "cpu_seconds": usage.cpu_seconds,
             "peak_memory": usage.peak_memory,
             "limit": outcome.limit,
-            "printed": redaction.text(outcome.printed) or None,
-            "connections": self.scrubbed(outcome.connections) or None,
+            "printed": redaction.printed(outcome.printed) or None,
+            "connections": redaction.value(self.scrubbed(outcome.connections)) or None,
             "cancelled": state.scope.cancelled or None,
         }
         return body | {name: value for name, value in details.items() if value is not None}
