@@ -26,7 +26,7 @@ def is_allowable(state: Judged, tool: ToolPolicy) -> bool:
 def scopes(state: Judged, tool: ToolPolicy, grants: Grants) -> dict[str, JsonObject]:
     """By key. Each says which `calls` it covers, and the reasons `why` that they may ask for."""
     grounds = list(state.decision.grounds)
-    arguments = {n: v for n, v in state.call.arguments.items() if n not in tool.sensitive}
+    arguments = {n: v for n, v in state.call.arguments.items() if not tool.is_sensitive(n)}
     found = {}
     narrower = [*_destination(state.call.arguments, tool)]
     if not state.decision.always_ask:
@@ -77,7 +77,7 @@ def _destination(arguments: JsonObject, tool: ToolPolicy) -> Iterator[tuple[str,
             return
         for part in named:
             values = [part] if isinstance(part, bool) else list(leaves(part, with_keys=True))
-            if values and name in tool.sensitive:
+            if values and tool.is_sensitive(name):
                 return
             words += [f"{name}={value}" for value in values if value is not False]
     if words:
