@@ -63,6 +63,7 @@ tools:
   check_command: allow
   stop_command: allow
 
+  request_access: ask           # opens one host for the run, such as a package index
   apply_changes: ask            # shows you the whole diff
 
 tests:

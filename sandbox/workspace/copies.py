@@ -63,7 +63,7 @@ class Copies:
         variables = dict(opened.variables)
         # Git and build tools write above workdir too. Such changes do not come back.
         if any(inside(origin.workdir, path) for path in files.write):
-            write += [top, copy.home]
+            write += [top, copy.home, copy.temporary]
             variables["HOME"] = copy.home
         return replace(
             grants,

@@ -1,7 +1,7 @@
 """One run's private copy: where it lies, and what is known of how it began.
 
 <state folder>/workspaces/<run id>/
-    work/<name>/    the copy, and work/.home/ its home folder; tools reach only these
+    work/<name>/    the copy; tools reach only this, work/.home/ and work/.tmp/
     origin.json     written last, and touched at each use
     manifest.json
     applies/<n>/    see journal.py
@@ -57,6 +57,7 @@ class Copy:
         self.folder = os.path.join(copies_folder(), run_id)
         self.work = os.path.join(self.folder, "work")
         self.home = os.path.join(self.work, ".home")
+        self.temporary = os.path.join(self.work, ".tmp")
 
     @classmethod
     def all(cls) -> list["Copy"]:

@@ -31,7 +31,7 @@ class NoRoom(Exception):
 def make(copy: Copy, origin: Origin, room: int) -> None:
     """Call it under the copy's lock."""
     top = copy.top_for(origin)
-    for folder in (top, copy.home, copy.path("notes"), copy.path("applies")):
+    for folder in (top, copy.home, copy.temporary, copy.path("notes"), copy.path("applies")):
         os.makedirs(folder)
     maker = _Maker(origin, top, room)
     maker.run()
