@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatch
+from fnmatch import fnmatch, translate
 from functools import lru_cache
 
 Patterns = tuple[tuple[str, str], ...]  # each is a folder, and a pattern relative to it
 
-_GLOB_PARTS = re.compile(r"\*\*/|\[!?[\w.-]+\]|.", re.S)
+_GLOB_PARTS = re.compile(r"\*\*/|\[!?[^]/]+\]|.", re.S)
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]"}
 
 PLACEHOLDER = "placeholder_for_"
@@ -130,10 +130,11 @@ def matches(patterns: Patterns, path: str) -> bool:
 @lru_cache(maxsize=256)
 def _compiled(patterns: Patterns) -> re.Pattern[str]:
     def translated(glob: str) -> str:
-        return "".join(
-            _WILDCARDS.get(part) or (part.replace("[!", "[^/") if part[1:] else re.escape(part))
-            for part in _GLOB_PARTS.findall(glob)
-        )
+        return "".join(_WILDCARDS.get(part) or one(part) for part in _GLOB_PARTS.findall(glob))
+
+    def one(part: str) -> str:
+        """A plain character, or a choice such as [a-z]."""
+        return f"(?!/){translate(part)[:-2]}" if part[1:] else re.escape(part)  # less its \Z
 
     # Patterns share their start, so that a path is searched once and not once for each.
     endings: dict[str, list[str]] = {}
