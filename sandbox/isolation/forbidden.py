@@ -44,6 +44,8 @@ def check(files: Files, path: str, *, is_folder: bool = False, source: str | Non
     grant = next((grant for grant in files.guarded if inside(path, grant)), None)
     if grant is None:
         return
+    if files.hides(path):
+        raise _refusal(path, "The policy's `files.hide` covers this name")
     folder, name = os.path.split(path)
     forbid = {name.casefold() for name in files.forbid}
     if not forbid.isdisjoint(path[len(grant) :].casefold().split(os.sep)):
@@ -60,6 +62,20 @@ def check(files: Files, path: str, *, is_folder: bool = False, source: str | Non
         if source is None:
             raise _refusal(path, "Git's settings can be changed only with `git config`")
         check_config(read_config(source), path, is_update=True)
+
+
+def check_move(files: Files, old: str, new: str) -> None:
+    """Raises if the move would bring a hidden path to light, or make one."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    paths = [old]
+    if os.path.isdir(old) and not os.path.islink(old):
+        for folder, subfolders, names in os.walk(old, onerror=refuse):
+            paths += (os.path.join(folder, name) for name in subfolders + names)
+    if any(files.hides(path) or files.hides(new + path[len(old) :]) for path in paths):
+        raise _refusal(old, "This is or holds a path that the policy's `files.hide` covers")
 
 
 def is_config(path: str) -> bool:

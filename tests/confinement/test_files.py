@@ -108,7 +108,7 @@ def test_what_one_tool_hides_no_other_can_copy(make_executor, tmp_path):
         ("{read: [$STORE]}", "is hidden"),
         ("{read: [/proc/self]}", "leads past"),
         ("{read: [missing]}", "does not exist"),
-        ("{read: [.], hide: ['**/.env']}", "last part"),
+        ("{read: [.], hide: ['a/**']}", "name the folder"),
     ],
 )
 def test_a_grant_that_cannot_hold_does_not_load(make_executor, tmp_path, files, message):
@@ -172,7 +172,7 @@ def test_the_coding_starter_lets_an_agent_work_with_no_prompt(repository, cli):
         passing = shell("python -m pytest -q")
         assert passing["exit_code"] == 0
         assert "warning" not in passing["stdout"]
-        assert str(repository / ".venv") in shell("command -v python")["stdout"]
+        assert shell("command -v python")["stdout"] == shell("echo $PWD/.venv/bin/python")["stdout"]
         assert "+    return b + a" in shell("git status -s && git diff")["stdout"]
         assert "canary" not in str(shell("cat .env; grep -r canary- ."))
 

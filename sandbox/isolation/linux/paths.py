@@ -48,10 +48,26 @@ def granted(files: Files) -> list[PathRule]:
     # To root, even without capabilities, /dev offers the raw disk.
     hide = (*files.hide, "/dev", "/proc") if "/" in files.read else files.hide
     changing = (
-        PathRule(path, _GUARDED if path in files.guarded else _WRITE) for path in files.write
+        PathRule(path, _GUARDED if path in files.guarded else _WRITE)
+        for path in files.write
+        if path not in files.screened
     )
     in_copy = (PathRule(path, _READ) for path in files.read if files.in_copy(path))
-    return [*reading(files.read, hide), *in_copy, *changing]
+    plain = (path for path in files.read if path not in files.screened)
+    return [*reading(plain, hide), *in_copy, *changing]
+
+
+def screened(files: Files, *, with_programs: bool) -> Iterator[PathRule]:
+    """The supervisor opens the files in these grants, but cannot start a program for a tool."""
+    for grant in files.screened:
+        yield PathRule(grant, AccessFS.READ_DIR if os.path.isdir(grant) else _READ)
+        for folder, _, names in os.walk(grant) if with_programs else ():
+            paths = (os.path.join(folder, name) for name in names)
+            yield from (
+                PathRule(path, _READ)
+                for path in paths
+                if os.access(path, os.X_OK) and not files.hides(path)
+            )
 
 
 def inodes(paths: Iterable[str]) -> list[int | None]:

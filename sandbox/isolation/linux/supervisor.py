@@ -45,6 +45,9 @@ class Supervisor:
         }
         if grants.files.guarded:
             table[syscalls.WRITES] = lambda caller: writes.perform(caller, grants)
+        self._screens = bool(grants.files.screened)
+        if self._screens:
+            table[f"open openat {syscalls.DELETES}"] = lambda caller: writes.perform(caller, grants)
         if view:
             table["bind"] = lambda caller: listeners.bind(caller, view, grants)
             table["listen"] = lambda caller: listeners.listen(caller, view, grants)
@@ -58,7 +61,8 @@ class Supervisor:
         if not (asked := self._questions.receive()):
             return
         name = self._names[asked.number]
-        handler = None if syscalls.only_reads(name, asked.arguments) else self._handlers.get(name)
+        is_plain_read = syscalls.only_reads(name, asked.arguments) and not self._screens
+        handler = None if is_plain_read else self._handlers.get(name)
         view = self._view if self._view and self._view.may_differ(name, asked) else None
         if not (handler or view):
             self._questions.let_through(asked)

@@ -57,6 +57,7 @@ _HARMLESS = """
 """
 _NAMING = "mkdir mkdirat rename renameat renameat2 link linkat symlink symlinkat"
 WRITES = f"open openat creat mknod mknodat truncate {_NAMING}"
+DELETES = "unlink unlinkat rmdir"
 METADATA = "chmod fchmod fchmodat fchmodat2 utime utimes futimesat utimensat"
 # Landlock judges these, or they only ask about a file. A `View` must see their paths all the same.
 _BY_PATH = "stat lstat statfs access readlink chdir rmdir unlink execve"
@@ -108,10 +109,12 @@ def template_filter(
     processes: bool,
     landlock_sees_truncate: bool,
     guards_writes: bool = False,
+    screens: bool = False,
     unix: bool = False,
 ) -> bytes:
     """For the template, and so for every worker. `unix` adds what ordinary programs count on."""
     rows = [
+        *(_screening_rows() if screens else ()),
         *(_unix_rows() if unix else ()),
         *_file_rows(landlock_sees_truncate, guards_writes or unix, unix),
         *_process_rows(processes),
@@ -148,6 +151,12 @@ def numbers(names: str) -> dict[int, str]:
             if name not in X86_64_SYSCALLS:
                 raise
     return found
+
+
+def _screening_rows() -> Iterator[Row]:
+    for name, flags in OPEN_FLAGS.items():
+        yield name, ASK, [_lacks(flags, os.O_ACCMODE | os.O_CREAT | os.O_TRUNC)]
+    yield DELETES, ASK, []
 
 
 def _unix_rows() -> Iterator[Row]:

@@ -3,6 +3,8 @@
 Landlock cannot refuse a name, so there it lets a tool only read and delete. The supervisor does
 the rest, once `forbidden` has no objection. Any other call continues to Landlock, which is safe
 whatever the tool does to its memory meanwhile.
+
+In a screened grant, where a hidden name can turn up anywhere, the supervisor reads and deletes too.
 """
 
 import ctypes
@@ -20,6 +22,7 @@ from sandbox.isolation.linux import syscalls
 from sandbox.isolation.linux.caller import AT_FDCWD, Caller, failure
 
 _AT_SYMLINK_FOLLOW, _RENAME_NOREPLACE = 0x400, 1
+_AT_REMOVEDIR = 0x200
 _MOST_LINKS = 40
 _RETRY_SECONDS = 0.02
 
@@ -32,6 +35,8 @@ _FORMS: dict[str, tuple[str, list[int | tuple[int]]]] = {
     "mknod": ("mknodat", [_CWD, 0, 1]),
     "symlink": ("symlinkat", [0, _CWD, 1]),
     "link": ("linkat", [_CWD, 0, _CWD, 1, (0,)]),
+    "unlink": ("unlinkat", [_CWD, 0, (0,)]),
+    "rmdir": ("unlinkat", [_CWD, 0, (_AT_REMOVEDIR,)]),
     "rename": ("renameat2", [_CWD, 0, _CWD, 1, (0,)]),
     "renameat": ("renameat2", [0, 1, 2, 3, (0,)]),
 }
@@ -83,6 +88,9 @@ class _Write:
 
     def openat(self, folder: int, address: int, flags: int, mode: int, *_: int) -> None:
         flags &= 0x7FFFFFFF
+        if not flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC):
+            self._read(self._resolve(folder, address, not flags & os.O_NOFOLLOW), flags)
+            return
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         place = self._find(folder, address, follow=not (is_exclusive or flags & os.O_NOFOLLOW))
         if flags & os.O_PATH:
@@ -102,6 +110,29 @@ class _Write:
             raise failure(errno.EACCES)
         os.set_blocking(opened, not flags & os.O_NONBLOCK)
         self._caller.answer_with(opened, flags & os.O_CLOEXEC)
+
+    def _read(self, place: _Place, flags: int) -> None:
+        is_screened = any(inside(place.path, grant) for grant in self._files.screened)
+        is_file = not flags & (os.O_PATH | os.O_DIRECTORY) and os.path.isfile(place.pinned)
+        if not (is_screened and is_file) or self._files.hides(place.path):
+            raise _Elsewhere
+        self._caller.confirm()
+        with _without_capabilities():
+            opened = os.open(place.pinned, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+        self._handles.callback(os.close, opened)
+        if not stat.S_ISREG(os.fstat(opened).st_mode):
+            raise _Elsewhere
+        os.set_blocking(opened, not flags & os.O_NONBLOCK)
+        self._caller.answer_with(opened, flags & os.O_CLOEXEC)
+
+    def unlinkat(self, folder: int, address: int, flags: int, *_: int) -> None:
+        place = self._resolve(folder, address, False)
+        if self._files.hides(place.path) or not self._files.can_write(os.path.dirname(place.path)):
+            raise _Elsewhere
+        self._caller.confirm()
+        with _without_capabilities():
+            (os.rmdir if flags & _AT_REMOVEDIR else os.unlink)(place.pinned)
+        self._caller.answer()
 
     def truncate(self, address: int, length: int, *_: int) -> None:
         place = self._find(AT_FDCWD, address, follow=True)
@@ -162,6 +193,8 @@ class _Write:
         is_folder = stat.S_ISDIR(os.lstat(source.pinned).st_mode)
         if flags & _RENAME_NOREPLACE and os.path.lexists(place.pinned):
             raise failure(errno.EEXIST)
+        if self._files.screened:
+            forbidden.check_move(self._files, source.path, place.path)
         if is_folder and not self._is_guarded(source):  # nobody has checked what is in it
             raise failure(errno.EXDEV)
         with self._changing(place, is_folder=is_folder, source=source.pinned):
