@@ -36,6 +36,7 @@ class Template:
         libraries = [*runtime.readable(), *job.zone_files(), *code.path]
         readable = paths.reading(libraries, grants.files.hide)
         rules = [*readable, *paths.writing([os.devnull]), *paths.granted(grants.files)]
+        rules += paths.screened(grants.files, with_programs=grants.limits.processes > 0)
         listed = (folder for folder in code.folders if not grants.files.hides(folder))
         rules += (paths.PathRule(folder, AccessFS.READ_DIR) for folder in listed)
         shown = [path for path in self._sources if not grants.files.hides(path)]
@@ -88,6 +89,7 @@ def _setup(code: Code, grants: Grants, scratch: str, *, unix: bool) -> dict[str,
             processes=has_children,
             unix=unix,
             guards_writes=bool(grants.files.guarded),
+            screens=bool(grants.files.screened),
             landlock_sees_truncate=paths.sees_truncate(),
         ),
         "worker_filter": syscalls.worker_filter(processes=has_children),
