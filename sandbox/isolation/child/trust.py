@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import encodings.idna  # noqa: F401  # these two load once here, and not in every worker
+import netrc  # noqa: F401
 import ssl
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,3 +20,7 @@ def install(certificate: str) -> None:
         load(context, certificate)
 
     ssl.SSLContext.load_verify_locations = load_with_ours  # type: ignore[assignment,method-assign]
+    # OpenSSL sets itself up in its first handshake, which each worker is thus spared.
+    client = ssl.create_default_context(cafile=certificate)
+    with suppress(ssl.SSLWantReadError):
+        client.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="a").do_handshake()
