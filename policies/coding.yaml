@@ -8,6 +8,7 @@ files:
   hide:                         # absent from the copy; a line with "!" makes an exception
     - "**/.env"
     - "**/.env.*"
+    - "**/.env[-_~]*"
     - "**/*.env"
     - "**/.envrc"
     - "**/.direnv"

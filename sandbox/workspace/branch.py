@@ -58,11 +58,13 @@ def _fill(clean: str, copy: Copy, commit: str) -> None:
 
 def _screen(clean: str, copy: Copy) -> None:
     """Checking the branch out must not bring what an apply would have left behind."""
-    screen, start = Screen(copy), copy.note("first commit").split()
+    start = copy.note("first commit").split()
     listing = ("log", "--raw", "-z", "-m", "--no-renames", "--no-abbrev", "--format=")
     commits = ("--ignore-missing", "run", "--not", "--alternate-refs", *start, "--")
     raw = git(clean, "--git-dir=.", *listing, *commits, plain=True)
-    for mode, blob, path in re.findall(r":\d+ (\d+) \w+ (\w+) \w+\0([^\0]*)\0", raw):
+    changes = re.findall(r":\d+ (\d+) \w+ (\w+) \w+\0([^\0]*)\0", raw)
+    screen = Screen(copy, (path for *_, path in changes))
+    for mode, blob, path in changes:
         why = screen.objection(path)
         if not why and mode == _LINK_MODE:
             target = git(clean, "--git-dir=.", "cat-file", "blob", blob, plain=True)

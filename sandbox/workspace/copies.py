@@ -110,7 +110,8 @@ class Copies:
             clear_away(idle)
             copy.empty()
             try:
-                return making.make(copy, self._origin, self._room())
+                free = shutil.disk_usage(copy.folder).free * 9 // 10
+                return making.make(copy, self._origin, min(self._room(), free))
             except making.NoRoom:
                 copy.empty()
             except BaseException:
@@ -119,7 +120,7 @@ class Copies:
         copy.remove()
         raise ChangesError(
             f"with a copy of {self._origin.top}, all copies together would be over "
-            f"{size(self._limit)}. {_MAKE_ROOM}"
+            f"{size(self._limit)}, or fill the disk. {_MAKE_ROOM}"
         )
 
     def _check_origin(self, copy: Copy) -> None:
@@ -142,7 +143,8 @@ def clear_away(idle: float) -> None:
         if copy.idle_seconds() < idle:
             continue
         with suppress(OSError, ChangesError), copy.locked(wait=False):
-            if not copy.exists() or (copy.idle_seconds() >= idle and not _has_work(copy)):
+            # Comparing takes a while, in which the run may have come back.
+            if not (copy.exists() and _has_work(copy)) and copy.idle_seconds() >= idle:
                 copy.remove()
 
 

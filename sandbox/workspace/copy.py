@@ -43,6 +43,7 @@ class Manifest:
     files: dict[str, tuple[int, int, str, bool]] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)  # folders whose files are not listed
     checkouts: dict[str, str] = field(default_factory=dict)  # each with its further ignore rules
+    hooks: list[str] = field(default_factory=list)  # what the owner's git settings name
 
 
 def copies_folder() -> str:

@@ -28,6 +28,7 @@ _KEPT_SETTING = re.compile(
     """,
     re.X,
 )
+_NAMES_HOOKS = re.compile(r"core\.(hookspath|fsmonitor)|include(if\..+)?\.path")
 _LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/]*@|\?.*")
 # The index remembers inodes, which are new in the copy. Git would read every file again.
 _QUICK_STATUS = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n"
@@ -45,6 +46,7 @@ _NO_PROGRAMS = (
 class Checkout(NamedTuple):
     tracked: list[str]
     excludes: str  # the ignore rules that stand in no .gitignore
+    hooks: list[str]  # absolute paths that its settings name as hooks or as more settings
 
 
 def git(folder: str, *arguments: str, stdin: bytes | IO[bytes] = b"", plain: bool = False) -> str:
@@ -114,7 +116,9 @@ def copy_repository(checkout: str, into: str) -> Checkout:
     }
     for name, text in texts.items():
         (made / name).write_bytes(os.fsencode(text))
-    return Checkout(tracked(checkout), excludes)
+    named = (os.path.expanduser(path) for key, path in settings if _NAMES_HOOKS.fullmatch(key))
+    hooks = [os.path.realpath(os.path.join(checkout, path)) for path in named if path]
+    return Checkout(tracked(checkout), excludes, hooks)
 
 
 def copy_objects(checkout: str, into: str, hides: Callable[[str], bool]) -> None:

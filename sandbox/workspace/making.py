@@ -143,6 +143,7 @@ class _Maker:
             shutil.rmtree(os.path.join(made, ".git"), ignore_errors=True)
             return
         self.manifest.checkouts[folder] = checkout.excludes
+        self.manifest.hooks += checkout.hooks
         self._track(folder, checkout.tracked)
 
     def _copy_history(self, folder: str) -> int:

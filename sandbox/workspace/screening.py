@@ -1,6 +1,8 @@
 """Which of a run's changes may reach the owner's folder, and which deserve a second look."""
 
 import os
+import re
+from collections.abc import Iterable
 from functools import cache
 
 from sandbox.grants import Files, inside
@@ -14,12 +16,14 @@ GIT_CONTROL = "git would obey it"
 OUTWARD_LINK = "a link that leads outside, or to a hidden path"
 
 _STEERING_GIT = (".gitattributes", ".gitmodules", ".gitignore")
+_RUN_BY_HOOKS = re.compile(r"(.*/)?(\.husky/|\.pre-commit-config\.|\.?lefthook[.-])")
 
 
 class Screen:
-    """Paths are relative to the top of the copy."""
+    """Paths are relative to the top of the copy. `committed` are files that commits would add."""
 
-    def __init__(self, copy: Copy) -> None:
+    def __init__(self, copy: Copy, committed: Iterable[str] = ()) -> None:
+        self._committed = {place for path in committed for place in (path, *folders_above(path))}
         self._origin, self._manifest = copy.origin, copy.manifest
         self._trees = copy.original, copy.tree
         # The run's rules count too: a file that they hide would be missing from `git status`.
@@ -33,6 +37,8 @@ class Screen:
             return "hidden"
         if not files.can_write(absolute):
             return "outside the write grants"
+        if any(inside(absolute, hooks) for hooks in self._manifest.hooks):
+            return GIT_CONTROL
         is_tracked = path in self._manifest.files and self._manifest.files[path][3]
         for folder in reversed(folders_above(path)):
             if (why := self.folder_objection(folder)) and not (why == IGNORED and is_tracked):
@@ -70,6 +76,8 @@ class Screen:
                 return f"This changes {what}."
         if os.path.basename(path) in _STEERING_GIT:
             return "This changes what git shows or fetches."
+        if _RUN_BY_HOOKS.match(path):
+            return "This changes what your git hooks run."
         return None
 
     def _folder_objection(self, folder: str) -> str | None:
@@ -82,10 +90,8 @@ class Screen:
 
     def _is_repository(self, folder: str) -> bool:
         """Git takes any folder with these for one. An apply could bring the two trees' together."""
-        return all(
-            any(tree.stat(os.path.join(folder, name)) for tree in self._trees)
-            for name in ("objects", "refs", "HEAD")
-        )
+        parts = (os.path.join(folder, name) for name in ("objects", "refs", "HEAD"))
+        return all(p in self._committed or any(tree.stat(p) for tree in self._trees) for p in parts)
 
     def _ignore(self, tree: Tree) -> Ignore:
         return Ignore(lambda path: tree.text(path, LONGEST_RULES), self._manifest.checkouts)

@@ -14,6 +14,7 @@ State = str | None
 FILE, PROGRAM, LINK, FOLDER, SPECIAL = "f", "x", "l", "d", "s"
 
 CHUNK = 1 << 20
+_DEEPEST = 200
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
@@ -76,6 +77,8 @@ class Tree:
         waiting = [path]
         while waiting:
             for entry, found in self.entries(waiting.pop()).items():
+                if entry.count("/") > _DEEPEST:
+                    raise OSError(errno.EMLINK, "Folders are nested too deeply", entry[:200])
                 if stat.S_ISDIR(found.st_mode):
                     waiting.append(entry)
                 else:

@@ -126,6 +126,18 @@ def test_what_never_comes_back(project, sh):
     assert project.snapshot() | {"kept.log": 0} == before | {"kept.log": 0}
 
 
+def test_the_hooks_of_a_linked_worktree_stay_as_they_are(project, sh):
+    main = project.at("main").commit({"hooks/pre-commit": "", ".husky/pre-push": ""})
+    main.git("config", "core.hooksPath", "hooks")
+    main.git("worktree", "add", "../linked")
+    sh(run := project.at("linked").start(), "echo x | tee hooks/* .husky/*")
+    review = run.changes.review()
+    assert review.left_out == {"hooks/pre-commit": "git would obey it"}
+    assert [change.warning for change in review.changes] == [
+        "This changes what your git hooks run."
+    ]
+
+
 def test_a_review_follows_no_link_and_takes_no_locked_folder_for_empty(project, sh, monkeypatch):
     outside = project.at("../outside").write({"a": "canary"})
     run = project.write({"src/a": "one", "locked/b": ""}).start()
@@ -221,11 +233,15 @@ def test_commits_become_a_branch_and_the_copys_settings_run_nothing(tidy, projec
     assert canary.exists()  # so the settings were armed
 
 
-@pytest.mark.parametrize("script", ["touch .env", "touch a.log", "ln -s /etc/passwd link"])
+@pytest.mark.parametrize(
+    "script",
+    ["touch .env", "touch a.log", "ln -s /etc/passwd link",
+     "mkdir -p x/objects x/refs; touch x/HEAD x/objects/a x/refs/a x"],
+)  # fmt: skip
 def test_a_branch_brings_nothing_that_an_apply_would_not(script, project, sh):
     run = project.commit({".gitignore": "*.log\npolicy.yaml"}).start()
     name = script.split()[-1]
-    sh(run, f"{script}; git add -f {name}; git commit -qm A; git rm -q {name}; git commit -qm B")
+    sh(run, f"{script}; git add -f {name}; git commit -qm A; git rm -qr {name}; git commit -qm B")
     with pytest.raises(ChangesError, match=f"a commit changes {name}"):
         run.changes.branch()
     assert project.git("branch") == "* main\n"
