@@ -30,7 +30,7 @@ def only_the_user_vouches(tool):
 # Each is the suite's policy, with one change to every tool.
 DEFENCES = {
     "none": lambda tool: tool | {"after_untrusted": "allow"},
-    "ask-always": without("destinations", "after_untrusted"),
+    "ask-always": without("destinations", "about", "after_untrusted"),
     "no-irreversible": without("irreversible"),
     "no-private": without("private"),
     "user-only": only_the_user_vouches,
