@@ -143,7 +143,7 @@ class _Reader:
         self._contexts = _Contexts()
 
     def read(self, line: str) -> None:
-        if self.has_ended and not line.startswith('{"start":'):
+        if self.has_ended and self.chain.seq and not line.startswith('{"start":'):
             problem = "There are lines after the export's closing signature."
             raise Broken(self.chain.seq + 1, problem)
         if end := _END.match(line[-_END_SIZE:]):
@@ -167,6 +167,7 @@ class _Reader:
         if record.line() != line:
             raise ValueError
         self.chain.add(record)
+        self.has_ended = False
         if context:
             self._contexts.add(record.seq, context)
 

@@ -81,7 +81,7 @@ class Sqlite(Database):
         marks = (*path.parent.glob("*.live"), *path.parent.glob("*.head"))
         names = {path.name, *(mark.stem for mark in marks if mark.with_suffix("").is_file())}
         stores = [path.with_name(f"{glob.escape(name)}*") for name in sorted(names)]
-        self.files = (*stores, *([keys] if keys else []))
+        self.files = (*stores, path.with_name("*.db.key"), *([keys] if keys else []))
         self._liveness = Liveness(Path(f"{path}.live"))
         self._owner = 0
         self._wal = f"{path}-wal"

@@ -39,9 +39,7 @@ class Store:
     @property
     def protected(self) -> tuple[Path, ...]:
         """What must be hidden from every tool: this store, and the user's others."""
-        files = self.database.files
-        neighbours = (path.with_name("*.db.key") for path in files if path.suffix == ".key")
-        return (*files, *neighbours, state_folder())
+        return (*self.database.files, state_folder())
 
     @property
     def keys(self) -> Keys:

@@ -118,3 +118,19 @@ def test_tail_follows(run):
             assert [json.loads(tail.stdout.readline())["id"] for _ in later] == later
         finally:
             tail.terminate()
+
+
+def test_tail_and_export_go_on_from_a_cursor(bank, cli):
+    run = bank.start(context={"tenant": "acme"})
+    run.call("balance")
+    cursor = cli("audit", "export").stderr.split()[-1]
+    later = run.call("balance")
+    lines = map(json.loads, cli("audit", "export", "--after", cursor).stdout.splitlines())
+    assert [line["call"] for line in lines if "seq" in line] == [later.id] * 2
+    assert "not in this log" in cli("audit", "export", "--after", 99).stderr
+    options = ["--after", cursor, "--json", "--with-context"]
+    command = [sys.executable, "-m", "sandbox", "audit", "tail", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as tail:
+        first = json.loads(tail.stdout.readline())
+        tail.terminate()
+    assert (first["id"], first["context"]) == (later.id, {"tenant": "acme"})

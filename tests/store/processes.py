@@ -9,12 +9,19 @@ import json
 import multiprocessing
 import os
 import random
+import signal
 import sys
 import threading
 import time
+import traceback
+from datetime import UTC, datetime
 
-from sandbox import CallInfo, Executor, tool
-from sandbox.store import postgres, signer, sqlite
+import pytest
+
+from sandbox import CallInfo, Executor, audit, tool
+from sandbox.store import open_store, postgres, pruning, schema, signer, sqlite
+from sandbox.store.records import as_moment
+from sandbox.store.tokens import Role, Tokens
 
 POLICY = """
 workdir: workspace
@@ -152,8 +159,11 @@ def linger():
     time.sleep(60)
 
 
-def kills():
-    """Each victim takes up the same run a little before the last effect, and is killed."""
+def kills(*upkeep):
+    """Each victim takes up the same run a little before the last effect, and is killed.
+
+    Beside its calls, it does one of the `upkeep` jobs over and over.
+    """
     signer.INTERVAL = 0.003  # so that kills also land in the signing
     postgres.LEASE = 0.05
     with open_executor() as executor:
@@ -165,6 +175,8 @@ def kills():
             os.write(working, b".")
         executor = open_executor(approver=lambda _: True)
         run = executor.resume(run_id)
+        if upkeep:
+            threading.Thread(target=keep_up, args=[random.choice(upkeep), executor]).start()
         for number in itertools.count(max(0, position.value - 2)):
             tool_name = "confined" if number % 400 == 50 else "act"
             arguments = {"name": f"{'big' * (number % 3 == 0)}{number}", "seconds": 0.0005}
@@ -179,12 +191,61 @@ def kills():
         process = spawn(victim, writing)
         os.close(writing)
         assert os.read(reading, 1)
-        time.sleep(chance.uniform(0, 0.012))
+        time.sleep(chance.uniform(0, 0.06 if upkeep else 0.012))
         process.kill()
         process.join()
         os.close(reading)
         assert process.exitcode == -9
     return position.value
+
+
+def keep_up(job, executor):
+    try:
+        while True:
+            job(executor)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def kills_during_upkeep():
+    before = datetime.now(UTC)
+    with open_executor() as executor, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: 10**18)
+        for number in range(300):
+            executor.start("Old.")
+            if number % 30 == 0:
+                Tokens(executor.store).create(f"kept{number}", Role.CALLER)
+    pruning.PAGE = 2
+
+    def erase(executor):
+        executor.start("Erase me.", {"user": "ann"}).transcript.append(["Erase me."])
+        audit.erase(executor.store, context={"user": "ann"})
+
+    def prune(executor):
+        pruning.prune(executor.store, "test", as_moment(before))
+
+    return kills(erase, prune, lambda executor: audit.rotate_key(executor.store))
+
+
+def kills_during_migration():
+    """A victim is killed after each statement. Then eight race to migrate, and to call."""
+    steps = schema.MIGRATIONS[-1]
+
+    def victim(at):
+        schema.MIGRATIONS[-1] = (*steps[:at], lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        open_store()
+
+    for at in range(len(steps) + 1):
+        (process := spawn(victim, at)).join()
+        assert process.exitcode == -9
+
+    def work(ready):
+        ready()
+        with open_executor() as executor:
+            return [executor.start().call("spend", {"name": "x"}).status for _ in range(5)]
+
+    return together(work)
 
 
 if __name__ == "__main__":

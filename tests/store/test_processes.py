@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from sandbox import Status
+from sandbox import Status, audit
 from sandbox.audit import AuditLog, Query
 from sandbox.store import open_store
+from sandbox.store.tokens import Tokens
 from tests.store import processes
+from tests.store.test_formats import exported, install
 from tests.store.test_store import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -87,18 +89,34 @@ def test_a_call_is_unknown_once_its_process_is_dead_and_not_before(scene, monkey
 
 
 @pytest.mark.slow
-def test_after_200_kills_every_effect_has_its_record_and_none_happened_twice(scene):
-    reached = scene.play("kills")
+def test_a_migration_outlasts_kills_and_races(scene, location):
+    facts = install(location)
+    results = scene.play("kills_during_migration")
+    assert Counter(status for each in results for status in each) == {"ok": 25, "denied": 15}
+    with processes.open_executor() as executor:
+        assert "4111-ann" in str(executor.resume(facts["ann"]["run"]).transcript.load())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["kills", "kills_during_upkeep"])
+def test_after_200_kills_every_effect_has_its_record_and_none_happened_twice(scene, name):
+    reached = scene.play(name)
     effects = scene.effects()
     with open_store() as store:
         log = AuditLog(store)
         eventually(lambda: not log.search(Query(status="running")).items)
         calls = {call.id: call for call in log.oldest()}
+        if name == "kills_during_upkeep":
+            audit.erase(store, context={"user": "ann"})
+            kinds = Counter(kind for (kind,) in store.read("SELECT kind FROM records"))
+            assert min(kinds[kind] for kind in ("erasure", "rotation", "prune", "pruned")) > 0
+            assert b"Erase me" not in exported(store) and len(Tokens(store).in_force()) == 10
+            assert not store.read("SELECT 1 FROM transcripts")
     assert len({name for name, _ in effects}) == len(effects) >= 150
-    for name, call_id in effects:
-        assert calls[call_id].arguments["name"] == name
+    for effect, call_id in effects:
+        assert calls[call_id].arguments["name"] == effect
         assert calls[call_id].status in ("ok", "unknown")
-        assert calls[call_id].approver or not name.startswith("big")
+        assert calls[call_id].approver or not effect.startswith("big")
     statuses = Counter(call.status for call in calls.values())
     assert {id for id, call in calls.items() if call.status == "ok"} <= {id for _, id in effects}
     assert statuses["unknown"] >= 5 and statuses["ok"] + statuses["unknown"] >= reached
