@@ -36,5 +36,11 @@ class Setup:
     def _refusal(self, path: str, resolved: str, verb: str, grants: tuple[str, ...]) -> OSError:
         if self.files.hides(resolved):
             return PermissionError(f"{path!r} is hidden from this tool.")
-        names = ", ".join(os.path.relpath(grant, self.workdir) for grant in grants) or "nothing"
-        return PermissionError(f"This tool may not {verb} {path!r}. It may {verb}: {names}")
+        # A path is given from the working folder, unless the full one is shorter.
+        names = (min(os.path.relpath(grant, self.workdir), grant, key=len) for grant in grants)
+        problem = (
+            f"This tool may not {verb} {path!r}. It may {verb}: {', '.join(names) or 'nothing'}"
+        )
+        if self.files.copy:
+            problem += ". You work in a private copy of the project, so give a relative path."
+        return PermissionError(problem)
