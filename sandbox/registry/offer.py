@@ -127,11 +127,12 @@ class Offer:
             return [_UNCONFINED["host"]]
         grants, files, limits = self.grants, self.grants.files, self.grants.limits
         hidden = (p for p in files.hide if any(inside(p, folder) for folder in files.read))
+        anywhere = list({glob: 0 for _, glob in files.hide_below if files.read or files.write})
         proxied = [name for name, value in grants.secrets.items() if PLACEHOLDER + name in value]
         kinds: dict[str, Iterable[object]] = {
             "reads": files.read,
             "writes": files.write,
-            "cannot read": hidden,
+            "cannot read": [*hidden, *anywhere[:3], *["and more"] * (len(anywhere) > 3)],
             "connects to": grants.network,
             "holds secrets": (name for name in grants.secrets if name not in proxied),
             "uses, through the proxy": proxied,
