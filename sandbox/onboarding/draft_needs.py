@@ -118,7 +118,8 @@ class Reader:
                         if self._classes[name].get(attribute) not in self._values:
                             yield attribute, (module, member)  # for its default
             case ast.ClassDef():
-                for member in (*node.bases, *node.body):
+                yield from ((None, (module, base)) for base in node.bases)
+                for member in node.body:
                     yield (
                         member.name if isinstance(member, FUNCTIONS[:2]) else None,
                         (module, member),

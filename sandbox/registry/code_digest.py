@@ -9,6 +9,7 @@ import ast
 import hashlib
 import inspect
 from collections.abc import Iterable, Iterator
+from copy import copy
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -71,6 +72,7 @@ class CodeDigests:
         module, steps = scope.get("__name__", ""), list(instructions(code))
         yield ascii([(step.opname, _operand(step.argval)) for step in steps])
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        held: list[tuple[object, object]]
         held = [(name, cell.cell_contents) for name, cell in cells if cell != CellType()]
         if not self._is_ours(module):
             yield [value for _, value in held]
@@ -93,7 +95,7 @@ class CodeDigests:
         statements = self._statements[module]
         if name == "*":
             yield from (_Global(module, each) for each in statements if each != "*")
-        for statement in statements.get(name) or statements.get("*", ()):
+        for statement in statements.get(name) or statements.get("*", []):
             yield ast.dump(statement)
             for node in ast.walk(statement):
                 if isinstance(node, ast.Name):
@@ -137,15 +139,17 @@ def by_name(tree: ast.Module) -> dict[str, list[ast.stmt]]:
     for whole in tree.body:
         statements: list[Any] = [whole]
         if isinstance(whole, ast.Import | ast.ImportFrom):
-            statements = [type(whole)(**_fields(whole) | {"names": [n]}) for n in whole.names]
+            statements = [_importing_only(alias, whole) for alias in whole.names]
         for statement in statements:
             for name in set(_names_set(statement)):
                 found.setdefault(name, []).append(statement)
     return found
 
 
-def _fields(node: ast.AST) -> dict[str, Any]:
-    return dict(ast.iter_fields(node))
+def _importing_only(alias: ast.alias, statement: ast.Import | ast.ImportFrom) -> ast.stmt:
+    part = copy(statement)
+    part.names = [alias]
+    return part
 
 
 def _names_set(node: ast.AST, changed: bool = False) -> Iterator[str]:

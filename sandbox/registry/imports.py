@@ -12,7 +12,7 @@ from importlib.machinery import PathFinder
 from operator import attrgetter
 from pathlib import Path
 from pkgutil import iter_modules
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from sandbox.errors import SandboxError, ToolError
@@ -110,13 +110,17 @@ class OwnTools(dict[str, AnyTool]):
 
     def _tools_of(self, module: ModuleType, *, is_file: bool) -> dict[str, AnyTool]:
         """Its tools, and those of its functions, methods and callables that the policy names."""
-        plain, tools = {}, {}
+        plain: dict[str, AnyTool] = {}
+        tools: dict[str, AnyTool] = {}
         for name, value in _members(module, self._wanted):
             if is_tool(value):
                 self._seen.append(value.name)
                 if value.name in self._wanted:
                     tools |= {made.name: made for made in filter(None, [as_tool(value)])}
-            elif callable(value) and not isinstance(value, type):
+            # Other objects are left alone: a proxy, such as Flask's request, fails when touched.
+            elif type(value) is FunctionType or (
+                name in self._wanted and _is_callable_object(value)
+            ):
                 home = getattr(getattr(value, "func", value), "__module__", None) or ""
                 # A helper that a file merely imports does not replace a built-in tool.
                 is_helper = is_file and name in BUILTINS and home != module.__name__
@@ -143,6 +147,10 @@ def _members(module: ModuleType, wanted: Iterable[str]) -> Iterator[tuple[str, A
         if rest and first in scope:
             with suppress(AttributeError):
                 yield name, attrgetter(rest)(scope[first])
+
+
+def _is_callable_object(value: object) -> bool:
+    return callable(value) and not isinstance(value, type)
 
 
 def _is_offered(module: ModuleType, name: str, home: str) -> bool:

@@ -60,7 +60,7 @@ def _checked(value: object, depth: int = MAX_DEPTH) -> Leaves | None:
     if not (leaves := leaves_of(value, depth, MAX_SIZE)):
         return None
     ends = (min(leaves.integers, default=0), max(leaves.integers, default=0))
-    if leaves.count + sum(map(len, leaves.texts)) > MAX_SIZE or not all(
+    if leaves.total + sum(map(len, leaves.texts)) > MAX_SIZE or not all(
         n in _INTEGERS for n in ends
     ):
         return None
@@ -121,7 +121,7 @@ class _Copier:
             and len(value) > _MANY
             and (leaves := _checked(value, MAX_DEPTH - len(at)))
         ):
-            self.room -= leaves.count - 1 + sum(map(len, leaves.texts))
+            self.room -= leaves.total - 1 + sum(map(len, leaves.texts))
             if self.room < 0:
                 raise InvalidArguments(_TOO_LARGE)
             return from_json(to_json(value))

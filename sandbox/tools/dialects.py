@@ -37,7 +37,7 @@ def modernised(schema: JsonObject) -> JsonObject:
 
 def _references(part: JsonObject) -> None:
     part.pop("$schema", None)
-    if str(name := part.get("$id", part.get("id"))).startswith("#"):
+    if (name := str(part.get("$id", part.get("id")))).startswith("#"):
         part.pop("$id", None)
         if re.fullmatch(r"#[A-Za-z_][\w.-]*", name, re.ASCII):
             part["$anchor"] = name[1:]

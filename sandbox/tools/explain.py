@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 import jsonschema_rs
-from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
@@ -50,7 +50,7 @@ _NAME_ONLY_KEYS = ("required", "dependentRequired", "additionalProperties", "une
 def check_schema(schema: JsonObject) -> None:
     """Raises ValueError."""
     try:
-        Draft202012Validator.check_schema(schema, format_checker=None)
+        Draft202012Validator.check_schema(schema, format_checker=FormatChecker(()))
     except SchemaError as error:
         where = ".".join(map(str, error.absolute_path)) or "the top"
         raise ValueError(f"its schema is not valid at {where}: {error.message[:300]}") from None
@@ -62,7 +62,9 @@ def explain(structure: Structure, arguments: Json) -> str:
     while not _is_small(value):
         whole = shape.of(value, fitting=False)
         for step, child in value.items() if isinstance(value, dict) else enumerate(value):
-            inner = whole.item(step) if type(step) is int else whole.members.get(step, whole.others)
+            inner = (
+                whole.item(step) if isinstance(step, int) else whole.members.get(step, whole.others)
+            )
             if inner.given and not any(inner.verdicts(child)):
                 shape, value, at = inner, child, (*at, step)
                 break

@@ -10,7 +10,7 @@ _PLAIN = {dict, list, str, int, float, bool, type(None)}
 class Leaves(NamedTuple):
     texts: list[str]  # keys too
     integers: list[int]
-    count: int  # of all values and keys
+    total: int  # of all values and keys
 
 
 def leaves_of(value: object, depth: int, room: int) -> Leaves | None:
@@ -24,12 +24,7 @@ def leaves_of(value: object, depth: int, room: int) -> Leaves | None:
         if not kinds <= _PLAIN:
             return None
         objects, lists, words, whole, real = (
-            level
-            if kinds == {kind}
-            else [v for v in level if type(v) is kind]
-            if kind in kinds
-            else []
-            for kind in (dict, list, str, int, float)
+            _only(kind, level) if kind in kinds else [] for kind in (dict, list, str, int, float)
         )
         count += 2 * sum(map(len, objects)) + sum(map(len, lists))
         if count > room or not all(map(isfinite, real)):
@@ -43,3 +38,7 @@ def leaves_of(value: object, depth: int, room: int) -> Leaves | None:
             return Leaves(texts, integers, count)
         level = [*chain.from_iterable(map(dict.values, objects)), *chain.from_iterable(lists)]
     return None
+
+
+def _only(kind: type, values: list[Any]) -> list[Any]:
+    return [value for value in values if type(value) is kind]

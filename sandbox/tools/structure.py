@@ -40,7 +40,9 @@ class Structure:
 
     def __init__(self, schema: JsonObject, is_generated: bool = False) -> None:
         self.schema = schema
-        self.options = _OPTIONS | ({"formats": _PYDANTICS_FORMATS} if is_generated else {})
+        self.options: dict[str, Any] = _OPTIONS | (
+            {"formats": _PYDANTICS_FORMATS} if is_generated else {}
+        )
         self.is_valid = jsonschema_rs.validator_for(schema, **self.options).is_valid
         self.parts = dict(_objects("#", schema))
         self.shape = lru_cache(1024)(lambda *pointers: Shape(self, pointers))

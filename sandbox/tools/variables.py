@@ -81,7 +81,7 @@ def _held_by(
     elif (
         callable(value)
         and type(call := type(value).__call__) is FunctionType
-        and type(value) is not Tool
+        and not isinstance(value, Tool)
     ):
         yield Variable("", MethodType(call, value))
 

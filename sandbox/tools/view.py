@@ -52,6 +52,7 @@ class View:
         for environ in (os.environ, getattr(os, "environb", os.environ)):
             environ.__class__ = Environ
         os.environ.pop("PYTHON_DOTENV_DISABLED", None)
+        os.putenv("PYTHON_DOTENV_DISABLED", "1")  # child programs have no view of the file
         patches = {"dotenv.main": self._patch_dotenv, "pydantic_settings": self._patch_pydantic}
         sys.meta_path.insert(0, _AfterImport(patches))
 
@@ -152,10 +153,8 @@ class _Dotenv(UserDict[str, "str | None"]):
             self._view.read(self._lacking)
         return iter(self.data)
 
-    def __copy__(self) -> dict[str, str | None]:
+    def copy(self) -> Any:
         return dict(self)
-
-    copy = __copy__  # type: ignore[assignment]
 
     def __or__(self, other: Any) -> Any:
         return {**self, **other}
@@ -177,7 +176,7 @@ class _Recording(dict[str, object]):
 class _AfterImport:
     """Patches a library if the tool imports it."""
 
-    def __init__(self, patches: dict[str, Callable[[Any], None]]) -> None:
+    def __init__(self, patches: Mapping[str, Callable[[Any], None]]) -> None:
         self._patches = patches
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:

@@ -29,7 +29,9 @@ SHOP = {
             def __call__(self):
                 "Lists the templates."
                 return [path.name for path in Path(__file__).parent.glob("mail/*.html")]
-        desk = Desk()
+        class Proxy:
+            __call__ = __getattr__ = lambda *_: 1 / 0
+        desk, request = Desk(), Proxy()
         TOOLS = [desk.read]
     """,
     "shop/mail/password_reset.html": "Hello",
@@ -174,15 +176,15 @@ FRAMEWORKS = {
         where = Where()
     """,
     "agents": """
-        from agents import RunContextWrapper, function_tool
+        from agents import FunctionTool, RunContextWrapper, function_tool
         @function_tool(name_override="add")
         def adding(a: int, b: int = 2) -> int:
             "Adds."
             with LOCK:
                 return a + b
-        @function_tool
-        async def fail() -> str:
+        async def refuse(ctx, arguments):
             raise ValueError("no stock")
+        fail = FunctionTool("fail", "Fails.", {"type": "object", "properties": {}}, refuse)
         @function_tool
         def where(ctx: RunContextWrapper[Place], place: Place):
             return ctx.context.city == "Rome" and place.city
