@@ -28,7 +28,7 @@ def define(tool: Tool[..., Any], leading: tuple[object, ...] = ()) -> Definition
     """`leading` goes to the function's first parameters, which the model never sees."""
     try:
         return _define(tool, leading)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, NameError) as error:
         raise ToolError(f"Tool {tool.name!r}: {error}") from None
 
 

@@ -1,7 +1,6 @@
 """Type hints, made fit for pydantic. Workers import this only for a tool with rich types."""
 
 import operator
-import sys
 import types
 import typing
 from functools import reduce
@@ -15,7 +14,7 @@ def for_pydantic(hint: Any, twins: dict[type, Any] | None = None) -> Any:
     """Text in `Annotated` becomes a description, and a TypedDict one that pydantic takes."""
     twins = {} if twins is None else twins
     origin, arguments = get_origin(hint), get_args(hint)
-    if sys.version_info < (3, 12) and typing.is_typeddict(hint):
+    if typing.is_typeddict(hint):
         return twins.get(hint) or _twin(hint, twins)
     if origin is Annotated:
         return Annotated[for_pydantic(arguments[0], twins), *map(_described, arguments[1:])]
@@ -33,11 +32,12 @@ def _described(note: object) -> object:
 
 
 def _twin(hint: Any, twins: dict[type, Any]) -> Any:
-    """Before Python 3.12, pydantic refuses the standard library's TypedDict."""
+    """A copy with such hints. Before Python 3.12, pydantic refuses the standard library's kind."""
     make: Any = typing_extensions.TypedDict
     twin = twins[hint] = make(hint.__name__, {})  # filled afterwards, since it may hold itself
     fields = typing.get_type_hints(hint, include_extras=True)
     twin.__annotations__ = {name: for_pydantic(field, twins) for name, field in fields.items()}
-    for name in ("__required_keys__", "__optional_keys__", "__doc__"):
-        setattr(twin, name, getattr(hint, name))
+    for name in ("__required_keys__", "__optional_keys__", "__doc__", "__pydantic_config__"):
+        if hasattr(hint, name):
+            setattr(twin, name, getattr(hint, name))
     return twin
