@@ -54,6 +54,8 @@ def call(
         say(result.content)
     else:
         note(f"{result.status}: {result.content}")
+    if not as_json and executor.policy.workspace and run.changes.exists():
+        note(f"This run has a private copy. See: sandbox changes show {run.id}")
     if result.status is Status.PENDING:
         same_store = " (and the same --store)" if store else ""  # a URL may hold a password
         note(f"Answer it with: sandbox approvals approve {result.id}{same_store}")
