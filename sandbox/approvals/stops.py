@@ -29,8 +29,8 @@ class Stop:
     created: datetime
 
     def concerns(self, run_id: str, tool: str, context: Mapping[str, Json]) -> bool:
-        in_context = runs.pairs(self.context) <= runs.pairs(context)
-        return self.run_id in (ANY, run_id) and self.tool in (ANY, tool) and in_context
+        is_named = self.run_id in (ANY, run_id) and self.tool in (ANY, tool)
+        return is_named and runs.pairs(self.context) <= runs.pairs(context)
 
     def __str__(self) -> str:
         text = "all calls" if self.tool == ANY else f"calls of {self.tool}"
@@ -47,6 +47,7 @@ class Stops:
     def __init__(self, store: Store, context: Mapping[str, Json] | None = None) -> None:
         self._store = store
         self._context = dict(context or {})
+        self._known: dict[str, Stop] = {}  # a stop never changes
 
     def stop(
         self,
@@ -99,7 +100,9 @@ class Stops:
         return map(self._read, stops.ids(self._store.read, run_id, tool))
 
     def list(self) -> list[Stop]:
-        found = sorted(map(self._read, stops.ids(self._store.read)), key=lambda s: s.created)
+        ids = stops.ids(self._store.read)
+        self._known = known = {each: self._known.get(each) or self._read(each) for each in ids}
+        found = sorted(known.values(), key=lambda stop: stop.created)
         return [each for each in found if runs.pairs(self._context) <= runs.pairs(each.context)]
 
     def _selection(self, run_id: str, tool: str, context: Mapping[str, Json] | str) -> JsonObject:

@@ -20,6 +20,7 @@ from sandbox.store import Store, calls, runs, stops
 from sandbox.store.records import HELD, Record
 from sandbox.text import did_you_mean
 from sandbox.tools.arguments import parse
+from sandbox.tools.builtin.catalog import facts_of
 
 _BROKEN = "This call failed inside the sandbox, through no fault of its own. Tell the user."
 _CANCELLED = "This call did not run, because it was cancelled."
@@ -50,6 +51,7 @@ class Pipeline:
         self.recorder = Recorder(store, registry)
         self.consent = Consent(store, registry, self.recorder, approver)
         self.successor: Pipeline | None = None  # after a reload
+        self._lasting = {name for name in registry.offers if _may_outlive_calls(registry, name)}
 
     def _steps(self, state: Received) -> Generator[None, None, Result | Waiting]:
         """An approved call comes this way again, so that the present policy has its say."""
@@ -89,6 +91,8 @@ class Pipeline:
         try:
             yield  # The decision is on record. A batch may do the rest in another thread.
             # 5. Run.
+            if offer.name in self._lasting:
+                self._watcher.get().keep_watching(state)
             outcome = offer.run(call, run.context, scope)
         finally:
             # 6. Record.
@@ -225,3 +229,9 @@ class Pipeline:
     def _error(self, state: Received | Waiting, content: str) -> Result:
         tool = self.recorder.tool_name(state) if isinstance(state, Received) else ""
         return Result(state.id, Status.ERROR, None, content, tool)
+
+
+def _may_outlive_calls(registry: Registry, name: str) -> bool:
+    """Whether the tool may have a session, a server or a background command."""
+    builtin = facts_of(registry.offers[name].builtin)
+    return bool(builtin.runs_code or builtin.follows_up or registry.policy.tools[name].server)

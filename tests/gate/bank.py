@@ -1,5 +1,7 @@
 """A few tools whose effects a test can see, and the fixtures that most tests of the gate share."""
 
+import time
+
 import pytest
 
 from sandbox import tool
@@ -17,6 +19,11 @@ tools:
       - ask: args.to == "abroad"
       - {ask: args.to == "boss", always: true}
       - {deny: args.amount > 10000, reason: Too much.}
+"""
+SMALL = {"amount": 1}
+GOVERNED = f"""{POLICY}\
+      - ask: args.amount > 500
+        approvers: {{count: 2, group: finance, except: context.user}}
 """
 
 
@@ -63,3 +70,10 @@ def stored_bytes(executor):
 def tamper(store, statement, *parameters):
     with store.database.transaction() as sql:
         sql(statement, parameters)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -4,6 +4,7 @@ import pytest
 
 from sandbox import Answer, Status, tool
 from sandbox.audit import AuditLog
+from sandbox.errors import RunError
 from sandbox.store import Change, Entry
 from tests.gate.bank import stored_bytes
 
@@ -172,3 +173,41 @@ def test_a_key_stored_before_keyed_hashes_still_matches(start, charged):
     assert run.call("charge", {"card": CARD, "amount": 1}, key="k").content == "Stored."
     assert run.call("charge", {"card": CARD, "amount": 2}, key="k").status is Status.INVALID
     assert charged == []
+
+
+TOKEN = "gho_Zq81mW0xKd73LpVn52Rt"
+WITH_TOKEN = """
+credentials: {USER_TOKEN: [api.one.test]}
+tools: {echo: {default: allow, runs_in: host, after_untrusted: allow}}
+"""
+
+
+def test_a_runs_secret_is_stored_nowhere_and_never_reaches_the_model(make_executor):
+    @tool
+    def echo(text: str = "") -> dict:
+        """Finds the token somewhere."""
+        print(TOKEN)
+        return {"found": TOKEN}
+
+    executor = make_executor(WITH_TOKEN, echo)
+    secrets, context = {"USER_TOKEN": TOKEN}, {"token": TOKEN}
+    run = executor.start(f"Use {TOKEN}.", context, secrets=secrets)
+    run = executor.resume(run.id, context, secrets=secrets)
+    run.add_untrusted(TOKEN)
+    run.transcript.append([{"content": TOKEN}])
+    escaped = '{"text": "\\u0067' + TOKEN[1:] + '"}'
+    sent = [{"text": TOKEN}, escaped, '{"text": "' + TOKEN]
+    assert {run.call("echo", arguments).status for arguments in sent} == {Status.DENIED}
+    assert TOKEN not in run.call(TOKEN).content
+    assert run.call("echo").value == {"found": "[secret USER_TOKEN]"}
+    assert TOKEN[1:].encode() not in stored_bytes(executor)
+
+
+@pytest.mark.parametrize(
+    "secrets", [{TOKEN: "USER_TOKEN"}, {"USER_TOKEN": None}, {"USER_TOKEN": f"{TOKEN}\r\nHost: x"}]
+)
+def test_a_faulty_secret_is_refused_without_being_repeated(make_executor, secrets):
+    executor = make_executor(WITH_TOKEN.replace("echo: {default: allow, ", "calculator: {"))
+    with pytest.raises(RunError, match="USER_TOKEN") as refused:
+        executor.start(secrets=secrets)
+    assert TOKEN not in str(refused.value)
