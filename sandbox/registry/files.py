@@ -86,10 +86,9 @@ class FileGrants:
             self._hide_below,
             self._unhide,
         )
-        code = [*self._policy.imports, *sources.loaded_modules().values()]
-        named = dict.fromkeys(code, "a tool's code") | dict.fromkeys(
-            self._policy.sources, "the policy"
-        )
+        code = [*self._policy.imports, *map(Path, sources.loaded_modules().values())]
+        named = dict.fromkeys(code, "a tool's code")
+        named |= dict.fromkeys(self._policy.sources, "the policy")
         real = {os.path.realpath(path): what for path, what in named.items()}
         sensitive = {path: what for path, what in real.items() if self._is_copied(path)}
         return Copies(Origin(self.copied, self.workdir, files, sensitive), limit)

@@ -1,8 +1,7 @@
 """The log's records of what a person does with a run's private copy."""
 
 from sandbox.models import JsonObject
-from sandbox.store.records import Entry
-from sandbox.store.store import Change, Store
+from sandbox.store import Change, Entry, Store
 
 
 def record(store: Store, run_id: str, body: JsonObject) -> None:

@@ -12,7 +12,7 @@ import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sandbox.errors import ChangesError
 from sandbox.text import one_line
@@ -86,7 +86,7 @@ class Journal:
         save(self._path("rolled back"), "")
 
     @cached_property
-    def _plan(self) -> dict[str, list]:  # type: ignore[type-arg]
+    def _plan(self) -> dict[str, Any]:
         with open(self._path("plan.json"), encoding="utf-8") as file:
             return dict(json.load(file))
 

@@ -21,6 +21,7 @@ MOST_SHOWN = 20_000_000  # bytes of all diffs together
 MOST_CHANGED = 10_000_000_000  # bytes of all changed files
 DEEPEST = 64  # folders
 _MOST_LISTED = 40
+_LONGEST_LINK = 4096
 _BYTECODE = "/__pycache__"  # every run of Python leaves some, which is not worth a mention
 _CONFLICT = "CONFLICT: you changed it too"
 _KINDS = {LINK: "a link", PROGRAM: "executable", FOLDER: "a folder", SPECIAL: "a special file"}
@@ -94,7 +95,7 @@ def review(copy: Copy, *, with_diffs: bool = True) -> Review:
     changes, left_out = _Comparison(copy).run()
     room = MOST_SHOWN
     for index, change in enumerate(changes if with_diffs else ()):
-        changes[index] = _with_diff(change, copy, min(room, LARGEST_SHOWN))
+        changes[index] = _with_diff(change, copy, min(max(room, 0), LARGEST_SHOWN))
         room -= len(changes[index].diff)
     has_commits = not git.tips(copy.tree) <= set(copy.note("known commits").split())
     return Review(copy.origin.top, changes, left_out, has_commits, bool(journal.finished(copy)))
@@ -175,12 +176,11 @@ class _Comparison:
         self._bytes += entry.st_size if entry else 0
         if self._bytes > MOST_CHANGED:
             raise ChangesError(f"The changed files hold more than {size(MOST_CHANGED)}.")
-        target = bytearray()
-        new = entry and self._tree.state(path, lambda chunk: target or target.extend(chunk))
+        new, start = self._tree.read(path, _LONGEST_LINK) if entry else (None, b"")
         if new in (SPECIAL, FOLDER):
             why = "not a regular file"
         elif new and new.startswith(LINK):
-            why = why or self._screen.link_objection(path, os.fsdecode(bytes(target)))
+            why = why or self._screen.link_objection(path, os.fsdecode(start))
         if why and new != base:
             raise _StaysBehind(why)
         return new
@@ -223,10 +223,10 @@ def _content(tree: Tree, path: str, state: State, room: int) -> bytes | None:
     """It is more than `room` bytes, and not the whole, if the file is."""
     if state in (None, FOLDER, SPECIAL):
         return None
-    data = bytearray()
-    if tree.state(path, lambda chunk: len(data) > room or data.extend(chunk)) != state:
+    found, data = tree.read(path, room + 1)
+    if found != state:
         raise ChangesError(f"{one_line(path)} is still being written. Try again.")
-    return bytes(data)
+    return data
 
 
 def _more(count: int) -> list[str]:

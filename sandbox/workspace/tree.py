@@ -96,6 +96,13 @@ class Tree:
                 sink(chunk)
         return f"{kind}{digest.hexdigest()}"
 
+    def read(self, path: str, most: int) -> tuple[State, bytes]:
+        """A state, with the start of the content that it stands for."""
+        start = bytearray()
+        return self.state(path, lambda chunk: start.extend(chunk[: most - len(start)])), bytes(
+            start
+        )
+
     def text(self, path: str, most: int = CHUNK) -> str:
         """The start of a regular file, or nothing."""
         with suppress(OSError):
@@ -104,19 +111,14 @@ class Tree:
                 return "" if kind == LINK else os.fsdecode(opened.read(most))
         return ""
 
-    def target(self, path: str) -> str:
-        with self.folder(os.path.dirname(path)) as folder:
-            return os.readlink(os.path.basename(path), dir_fd=folder)
-
     def _open(self, path: str) -> tuple[str | None, BinaryIO | None]:
-        kind = self.kind(path)
-        if kind == LINK:
-            return kind, io.BytesIO(os.fsencode(self.target(path)))
-        if kind not in (FILE, PROGRAM):
+        if (kind := self.kind(path)) not in (FILE, PROGRAM, LINK):
             return kind, None
-        with self.folder(os.path.dirname(path)) as folder:
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            handle = os.open(os.path.basename(path), flags, dir_fd=folder)
+        above, name = os.path.split(path)
+        with self.folder(above) as folder:
+            if kind == LINK:
+                return kind, io.BytesIO(os.fsencode(os.readlink(name, dir_fd=folder)))
+            handle = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         if (kind := kind_of(os.fstat(handle).st_mode)) in (FILE, PROGRAM):
             return kind, open(handle, "rb")
         os.close(handle)
