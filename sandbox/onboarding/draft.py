@@ -104,7 +104,7 @@ def _hosts(secret: str, tools: list[Needs], values: Mapping[str, str]) -> set[st
         return {_NOWHERE}
     if (
         _NOT_SENT_AS_IT_IS.search(secret)
-        or "://" in values.get(secret, "")
+        or re.search(r"://|^\s*\{", values.get(secret, ""))
         or any(each.signs for each in users)
     ):
         return set()

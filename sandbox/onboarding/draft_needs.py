@@ -14,6 +14,7 @@ _HOST = re.compile(r"https?://(?:[^/@]*@)?([\w.-]+\.\w+(?::\d+)?|localhost(?::\d
 _DATABASE = re.compile(r"(postgres|mysql|mariadb|redis|mongodb)[\w+]*://(?:.*@)?([\w.-]+)(:\d+)?")
 _PORTS = {"postgres": 5432, "mysql": 3306, "mariadb": 3306, "redis": 6379, "mongodb": 27017}
 _FILE_CALLS = {"open", "read_text", "write_text", "listdir", "glob", "remove", "unlink"}
+_NEED_THE_KEY = {"boto3", "cryptography", "google", "hmac", "imaplib", "jwt", "msal", "smtplib"}
 # Where a library connects, and what it reads for itself.
 _LIBRARIES = {
     "stripe": ("api.stripe.com", ()),
@@ -75,7 +76,7 @@ class Reader:
         is_package_data = is_beside_code and "." in module
         needs.uses_files |= bool(calls & _FILE_CALLS) and not is_package_data
         needs.uses_model = any(name.endswith(("OpenAI", "Anthropic")) for name in calls)
-        needs.signs = bool(libraries & {"boto3", "hmac", "jwt", "smtplib", "cryptography"})
+        needs.signs = bool(libraries & _NEED_THE_KEY)
         return needs
 
     def _reached(self, module: str, start: ast.AST, needs: Needs) -> Iterator[ast.AST]:

@@ -80,11 +80,11 @@ def _defined(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
 
 def _decorated(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             for decorator in node.decorator_list:
                 if _DECORATOR.match(ast.unparse(decorator)):
                     yield _name_in(decorator) or node.name, node
-        elif isinstance(node, ast.ClassDef) and "BaseTool" in map(ast.unparse, node.bases):
+        if isinstance(node, ast.ClassDef) and "BaseTool" in map(ast.unparse, node.bases):
             fields = (each for each in node.body if isinstance(each, ast.Assign | ast.AnnAssign))
             yield from (
                 (name, node)

@@ -62,9 +62,11 @@ class Entry:
 
     def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
         keywords = self._keywords(arguments, info)
+        check = _watch(keywords[self.context_parameter]) if self.context_parameter else None
         value = self.function(*self.leading, *map(keywords.pop, self.positional), **keywords)
-        is_pending = hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__")
-        return _settled(value) if is_pending else value
+        if hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__"):
+            return _settled(value, check)
+        return check(value) if check else value
 
     def _keywords(self, arguments: dict[str, Any], info: list[Any]) -> dict[str, Any]:
         if self.whole:
@@ -90,11 +92,30 @@ class Entry:
         return arguments
 
 
-async def _settled(value: Any) -> Any:
+def _watch(given: SimpleNamespace) -> Callable[[Any], Any]:
+    """Frameworks let a tool leave things in its context for later calls, which would be lost."""
+    from copy import deepcopy
+
+    before = deepcopy(given)
+
+    def check(value: Any) -> Any:
+        if given != before:
+            raise RuntimeError(
+                "The tool ran, but its change to the context was not kept: a run's context is "
+                "fixed. The tool must keep what later calls need in a file or a database."
+            )
+        return value
+
+    return check
+
+
+async def _settled(value: Any, check: Callable[[Any], Any] | None) -> Any:
     """Awaits until there is a result. What an async generator yields becomes a list."""
     while hasattr(type(value), "__await__"):
         value = await value
-    return [item async for item in value] if hasattr(type(value), "__aiter__") else value
+    if hasattr(type(value), "__aiter__"):
+        value = [item async for item in value]
+    return check(value) if check else value
 
 
 def imported(module: str, *path: str) -> Any:

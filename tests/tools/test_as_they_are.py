@@ -250,3 +250,17 @@ def test_a_frameworks_own_approval_is_not_dropped_in_silence(make_executor):
 
     with pytest.raises(ToolError, match="requires_approval would not be applied"):
         make_executor("tools: {pay: allow}", Tool(lambda: 1, name="pay", requires_approval=True))
+
+
+@pytest.mark.slow
+def test_a_change_to_the_context_is_not_lost_in_silence(make_executor):
+    from pydantic_ai import RunContext
+
+    async def choose(ctx: RunContext[dict], seat: str):
+        ctx.deps["seat"] = seat
+
+    policy = "tools: {choose: {default: allow, runs_in: host}}"
+    run = make_executor(policy, choose).start(context={"seat": "1A"})
+    assert run.call("choose", {"seat": "1A"}).status == "ok"
+    run = make_executor(policy, choose).start(context={"seat": "1A"})
+    assert "was not kept" in run.call("choose", {"seat": "2B"}).content
