@@ -21,6 +21,7 @@ from sandbox.errors import PolicyError, SandboxError
 from sandbox.text import did_you_mean, one_line
 
 if TYPE_CHECKING:
+    from sandbox.mcp.catalog import Catalog
     from sandbox.mcp.oauth import Login
     from sandbox.registry.served import Served
 
@@ -44,7 +45,7 @@ def list_tools(
     failed = False
     for name, served in _servers(policy, store, isolation).items():
         try:
-            rows += ({"server": name, **row} for row in _compare(served))
+            rows += ({"server": name, **row} for row in _compare(served.catalog))
         except PolicyError as error:
             note(f"error: {error}")
             failed = True
@@ -71,15 +72,15 @@ def accept(
     yes: Annotated[bool, typer.Option("--yes", help="Accept without being asked.")] = False,
 ) -> None:
     """Show how a server's tools have changed, and pin each one that you accept."""
-    served = _server(server, policy, store, isolation)
-    rows = {row["tool"]: row for row in _compare(served) if row["state"] != "unlisted"}
+    catalog = _server(server, policy, store, isolation).catalog
+    rows = {row["tool"]: row for row in _compare(catalog) if row["state"] != "unlisted"}
     for name in sorted(set(tools or ()) - rows.keys()):
         raise typer.BadParameter(f"{server} offers no {name!r}.{did_you_mean(name, rows)}")
     changed = [name for name in tools or rows if rows[name]["state"] in _HELD_BACK]
     accepted = 0
     for name in changed:
         try:
-            pin = served.acceptance(name)
+            pin = catalog.acceptance(name)
         except PolicyError as error:
             note(f"error: {error}")
             continue
@@ -143,17 +144,17 @@ def _servers(path: Path, store: str | None, isolation: str | None) -> dict[str, 
     return {name: Served(resolver, name) for name in policy.servers}
 
 
-def _compare(served: "Served") -> Iterator[Row]:
+def _compare(catalog: "Catalog") -> Iterator[Row]:
     from sandbox.mcp.pins import spelled
 
-    named, known = served.named(), served.pins.names()
-    for name in dict.fromkeys([*named, *filter(served.matched, known or ()), *served.present]):
-        pinned, present = served.pins.get(name) if name else None, served.present.get(name)
-        if name not in named and not served.matched(name):
+    named, known = catalog.named, catalog.pins.names()
+    for name in dict.fromkeys([*named, *filter(catalog.matched, known or ()), *catalog.present]):
+        pinned, present = catalog.pins.get(name) if name else None, catalog.present.get(name)
+        if name not in named and not catalog.matched(name):
             state = "unlisted"
         elif present is None:
             state = "gone"
-        elif name not in named and name not in (known or ()) and served.flaw(name):
+        elif name not in named and name not in (known or ()) and catalog.flaw(name):
             state = "unusable"
         elif name not in named and known is not None and name not in known:
             state, pinned = "added", None

@@ -20,7 +20,7 @@ with extras.needed("langchain"):
 # An argument that `ToolNode` fills in, and takes away from a model that tries to.
 _RUNTIME = "_sandbox_runtime"
 _HOSTED = "The model used a tool that its provider runs, such as web search."
-_NOT_SHOWN = "\n[This model's API takes no picture or file from a tool, so it is not shown.]"
+_NOT_SHOWN = "\n[The pictures and files are not shown, since this model's API may refuse them.]"
 _ENDINGS = ("finish_reason", "stop_reason", "status")
 
 
@@ -160,7 +160,8 @@ def _content(result: Result, runtime: ToolRuntime | None) -> str | list[str | Js
         return result.content
     replies = (m for m in reversed(_messages(runtime)) if isinstance(m, AIMessage))
     about = next((reply.response_metadata for reply in replies), {})
-    if "finish_reason" in about and not str(about.get("model_provider")).startswith("google"):
+    provider = str(about.get("model_provider"))
+    if about.get("object") != "response" and not provider.startswith(("anthropic", "google")):
         return result.content + _NOT_SHOWN
     blocks: list[str | JsonObject] = [{"type": "text", "text": result.content}]
     for each in media:

@@ -44,7 +44,7 @@ class ServerConnection:
 
     def __init__(self, link: Link, scrub: Callable[[str], str], *, shakes_hands: bool) -> None:
         self.link = link
-        self._scrub = lambda text: scrub(link.scrub(text))
+        self._scrub: Callable[[str], str] = lambda text: scrub(link.scrub(text))
         self._listing = Listing(self._scrub)
         self.definitions: dict[str, JsonObject] = {}
         self._mode = "legacy" if shakes_hands else "auto"

@@ -19,7 +19,7 @@ def question(
     request: ApprovalRequest, session: ServerSession
 ) -> types.ElicitRequestFormParams | None:
     """None if this request cannot be answered in this client."""
-    ability = session.client_capabilities and session.client_capabilities.elicitation
+    ability = (session.client_capabilities or types.ClientCapabilities()).elicitation
     shows_forms = ability is not None and (ability.form is not None or ability.url is None)
     message = f"Approval needed\n{describe(request)}"
     if not shows_forms or request.needs or request.status != "pending" or len(message) > LONGEST:

@@ -60,8 +60,8 @@ class GateServer:
             async with anyio.create_task_group() as tasks:
                 if sys.platform != "win32":
                     tasks.start_soon(self._reload_on_signal, note)
-                async with stdio_server(*map(anyio.wrap_file, wire)) as streams:
-                    await server.run(*streams, options)
+                async with stdio_server(*map(anyio.wrap_file, wire)) as (incoming, outgoing):
+                    await server.run(incoming, outgoing, options)
                 tasks.cancel_scope.cancel()
 
         anyio.run(converse)
@@ -100,28 +100,25 @@ class GateServer:
     ) -> types.CallToolResult | types.InputRequiredResult:
         session, call = context.session, (sent.name, sent.arguments)
         asked, asked_about = self._asked.pop(sent.request_state or "", (None, None))
-        question = None
         if asked and asked_about == call:
             await self._record(asked, (sent.input_responses or {}).get("approval"), session)
-            result = await self._run.aproceed(asked.id)
-        else:
-            result = await self._run.acall(*call)
-            if asked := await self._request_for_the_client(result):
-                question = elicitation.question(asked, session)
+            return await self._answer_after_wait(await self._run.aproceed(asked.id))
 
-        # Since 2026-07-28 the question is the call's answer, and the client makes the call again.
-        if asked and question and _is_modern(session):
-            self._asked[state := secrets.token_hex()] = asked, call
+        result = await self._run.acall(*call)
+        request = await self._request_for_the_client(result)
+        if not (request and (question := elicitation.question(request, session))):
+            return await self._answer_after_wait(result)
+        if _is_modern(session):  # the question is the answer, and the client makes the call again
+            self._asked[state := secrets.token_hex()] = request, call
             if len(self._asked) > _MOST_QUESTIONS:
                 del self._asked[next(iter(self._asked))]
-            requests = {"approval": types.ElicitRequest(params=question)}
+            requests: types.InputRequests = {"approval": types.ElicitRequest(params=question)}
             return types.InputRequiredResult(input_requests=requests, request_state=state)
         async with anyio.create_task_group() as tasks:
-            if asked and question:
-                tasks.start_soon(self._elicit, context, asked, question)
-            result = await self._awaited(result)
+            tasks.start_soon(self._elicit, context, request, question)
+            answer = await self._answer_after_wait(result)
             tasks.cancel_scope.cancel()
-        return _answer(result)
+        return answer
 
     async def _request_for_the_client(self, result: Result) -> ApprovalRequest | None:
         if result.status is Status.PENDING and self._executor.policy.approves_in_client:
@@ -143,12 +140,12 @@ class GateServer:
             approvals = self._executor.approvals
             await anyio.to_thread.run_sync(elicitation.record, approvals, shown, given, session)
 
-    async def _awaited(self, result: Result) -> Result:
+    async def _answer_after_wait(self, result: Result) -> types.CallToolResult:
         deadline = anyio.current_time() + self._wait
         while result.status is Status.PENDING and (left := deadline - anyio.current_time()) > 0:
             await anyio.sleep(min(left, _POLL_SECONDS))
             result = await self._run.aproceed(result.id)
-        return result
+        return _answer(result)
 
 
 @contextmanager
