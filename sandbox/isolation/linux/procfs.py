@@ -12,9 +12,10 @@ class TcpSocket(NamedTuple):
 
 
 def group_of(pid: int | str) -> int | None:
-    with suppress(ValueError, OSError, OverflowError):
+    try:  # not `suppress`, which is slow, since the meter asks about every process
         return os.getpgid(int(pid))
-    return None
+    except (ValueError, OSError, OverflowError):
+        return None
 
 
 def process_of(thread: int) -> int | None:

@@ -1,24 +1,34 @@
-"""Takes the kernel's questions, and settles the many that need no thought in a few microseconds."""
+"""Takes the kernel's questions. For ordinary programs, a process of its own does that: the triage.
 
+Programs ask about every path, and nearly all go straight on to Landlock. In the host, each would
+wait for the interpreter's lock. So the triage settles those, and relays the rest. It is the
+template's parent, since Yama lets only an ancestor read a process's memory, and it forks before
+any tool's code is loaded.
+"""
+
+import _socket
 import ctypes
-import fcntl
+import os
+import pickle  # nosec B403  # only from the host to the triage
+import re
+import signal
 import struct
 import time
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, NoReturn
 
-from seccompy.notify import FdFlag, Listener, RespFlag
+_NOTIFICATION = struct.Struct("QI4xi12x6Q")  # id, thread, system call, arguments
+_RESPONSE = struct.Struct("Q12xI")
+_FINDINGS = struct.Struct("d?")  # follows a relayed notification
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_CONTINUE = _SYNC_WAKE_UP = 1
+_PEEKED = 288  # a temporary folder and the longest name in it
+_LONGEST_RULES = 1 << 17
+_PR_SET_PDEATHSIG = 1
 
-_NOTIFICATION, _RESPONSE = struct.Struct("QI4xi12x6Q"), struct.Struct("Q12xI")
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
-_CONTINUE = int(RespFlag.CONTINUE)
-_PEEKED = 128
-
-# These calls do not wait, so they keep the interpreter's lock. A busy thread would be slow to
-# give it back.
-_libc = ctypes.PyDLL(None)
+_libc = ctypes.CDLL(None)
 _ioctl, _read_memory = _libc.ioctl, _libc.process_vm_readv
-_ioctl.argtypes = [ctypes.c_int, ctypes.c_ulong, ctypes.c_char_p]
+_ioctl.argtypes = [ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p]
 _read_memory.argtypes = [ctypes.c_long] * 6
 
 
@@ -27,41 +37,105 @@ class Question(NamedTuple):
     thread: int
     number: int  # of the system call
     arguments: tuple[int, ...]
+    may_differ: bool = True  # False if the triage saw no path that a `View` changes
+
+
+class PathCall(NamedTuple):
+    """How the triage treats one system call. It relays every call that has no such entry."""
+
+    paths: tuple[int, ...]  # the arguments that are paths
+    differing: re.Pattern[bytes]  # how those start that a `View` changes
+    is_handled: bool  # the supervisor must see it whatever its paths
+    read_flags: int | None = None  # unless this argument has the flags of a plain read
 
 
 class Questions:
-    def __init__(self, listener: Listener) -> None:
-        self._descriptor = listener.fileno()
+    """Call `receive` once `fileno` is readable. `relay` is the socket of the triage, if any."""
+
+    def __init__(self, listener: int, relay: int | None = None) -> None:
+        self._listener, self._relay = listener, relay
+        self._buffer = ctypes.create_string_buffer(_NOTIFICATION.size)
         self._next_id = 0
         self.last_loss = float("-inf")  # when a signal last took a question back
-        with suppress(OSError):  # from Linux 6.6 on, the two sides take turns on one core
-            listener.set_flags(FdFlag.SYNC_WAKE_UP)
+        # From Linux 6.6 on, the two sides then take turns on one core.
+        _ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
+
+    def fileno(self) -> int:
+        return self._listener if self._relay is None else self._relay
+
+    def start_triage(self, calls: Mapping[int, PathCall]) -> int:
+        """Returns the template's process id."""
+        relay = _socket.socket(fileno=os.dup(self.fileno()))
+        try:
+            relay.setblocking(True)
+            rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", self._listener))
+            relay.sendmsg([pickle.dumps(calls)], [rights], _socket.MSG_NOSIGNAL)
+            return int.from_bytes(relay.recv(4))
+        finally:
+            relay.close()
 
     def receive(self) -> Question | None:
-        received = bytearray(_NOTIFICATION.size)
-        try:
-            fcntl.ioctl(self._descriptor, _RECEIVE, received)
-        except OSError:  # the thread died while it waited
+        """None if the thread has died meanwhile."""
+        if self._relay is None:
+            fields = self.take()
+            return Question(fields[0], fields[1], fields[2], fields[3:]) if fields else None
+        message = os.read(self._relay, _NOTIFICATION.size + _FINDINGS.size)
+        fields = _NOTIFICATION.unpack_from(message)
+        self.last_loss, may_differ = _FINDINGS.unpack_from(message, _NOTIFICATION.size)
+        return Question(fields[0], fields[1], fields[2], fields[3:], may_differ)
+
+    def take(self) -> tuple[int, ...] | None:
+        self._buffer.raw = bytes(_NOTIFICATION.size)
+        if _ioctl(self._listener, _RECEIVE, self._buffer) < 0:
             return None
-        fields = _NOTIFICATION.unpack(received)
+        fields = _NOTIFICATION.unpack(self._buffer)
         if self._next_id not in (0, fields[0]):
             self.last_loss = time.monotonic()
         self._next_id = fields[0] + 1
-        return Question(fields[0], fields[1], fields[2], fields[3:])
-
-    def let_through(self, asked: Question) -> None:
-        _ioctl(self._descriptor, _SEND, _RESPONSE.pack(asked.id, _CONTINUE))
+        return fields
 
 
-class Peeker:
-    """Reads the start of a string in a tool's memory. For one thread at a time."""
+def fork_triage() -> int:
+    """Returns in the child, with the host's end of the relay. The parent ends with the child."""
+    ours, hosts = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    if not (template := os.fork()):
+        _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        ours.close()
+        return hosts.detach()
+    try:
+        signal.signal(signal.SIGCHLD, _leave_with_child)
+        _leave_with_child()
+        hosts.close()
+        ours.send(template.to_bytes(4))
+        calls, rights, *_ = ours.recvmsg(_LONGEST_RULES, _socket.CMSG_LEN(4))
+        _triage(struct.unpack("i", rights[0][2])[0], ours, pickle.loads(calls))  # nosec B301
+    finally:
+        os._exit(1)
 
-    def __init__(self) -> None:
-        self._buffer = ctypes.create_string_buffer(_PEEKED)
-        self._vectors = (ctypes.c_uint64 * 4)(ctypes.addressof(self._buffer), _PEEKED, 0, _PEEKED)
-        self._ours = ctypes.addressof(self._vectors)
 
-    def read(self, thread: int, address: int) -> bytes:
-        self._vectors[2] = address
-        length = _read_memory(thread, self._ours, 1, self._ours + 16, 1, 0)
-        return self._buffer.raw[: max(length, 0)]
+def _leave_with_child(*_: object) -> None:
+    if os.waitpid(-1, os.WNOHANG)[0]:
+        os._exit(0)
+
+
+def _triage(listener: int, relay: _socket.socket, calls: Mapping[int, PathCall]) -> NoReturn:
+    questions, start = Questions(listener), ctypes.create_string_buffer(_PEEKED)
+    vectors = (ctypes.c_uint64 * 4)(ctypes.addressof(start), _PEEKED, 0, _PEEKED)
+    ours, theirs = ctypes.addressof(vectors), ctypes.addressof(vectors) + 16
+    while True:
+        if not (fields := questions.take()):
+            continue
+        is_handled, may_differ = True, False
+        if call := calls.get(fields[2]):
+            paths, differing, is_handled, read_flags = call
+            if read_flags is not None and not fields[3 + read_flags] & (os.O_ACCMODE | os.O_CREAT):
+                is_handled = False
+            for index in paths:
+                vectors[2] = fields[3 + index]
+                length = _read_memory(fields[1], ours, 1, theirs, 1, 0)
+                may_differ = may_differ or differing.match(start, 0, length) is not None
+        if is_handled or may_differ:
+            findings = _FINDINGS.pack(questions.last_loss, may_differ)
+            relay.send(_NOTIFICATION.pack(*fields) + findings)
+        else:
+            _ioctl(listener, _SEND, _RESPONSE.pack(fields[0], _CONTINUE))

@@ -1,6 +1,7 @@
 """Answers the few system calls that neither Landlock nor a filter can judge."""
 
 import errno
+import os
 import struct
 from collections.abc import Callable, Mapping
 
@@ -11,7 +12,7 @@ from sandbox.isolation.linux import egress, listeners, metadata, signals, socket
 from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import MOST_THREADS, Group
 from sandbox.isolation.linux.procfs import group_of, read_fields, tcp_sockets
-from sandbox.isolation.linux.questions import Questions
+from sandbox.isolation.linux.questions import PathCall, Questions
 from sandbox.isolation.linux.view import View
 
 
@@ -25,10 +26,11 @@ class Supervisor:
         groups: Mapping[int, Group],
         template: Group,
         view: View | None = None,
+        relay: int | None = None,
     ) -> None:
-        """With a `view`, the filter is the one for ordinary programs, and asks about more."""
+        """A `view` goes with the filter for ordinary programs, and `relay` with their triage."""
         self.listener = Listener(descriptor)
-        self._questions = Questions(self.listener)
+        self.questions, self._relay = Questions(descriptor, relay), relay
         self._grants, self._view = grants, view
         self._groups = groups
         self._template = template
@@ -38,7 +40,7 @@ class Supervisor:
             "setsid setpgid": self._join_group,
             "getpgrp getpgid": signals.report_group,
             "connect": self._connect,
-            "getsockopt": lambda caller: egress.report_error(caller, self._questions.last_loss),
+            "getsockopt": lambda caller: egress.report_error(caller, self.questions.last_loss),
             "mmap": self._share_memory,
             "clone fork vfork": self._start_process,
             "rt_sigaction": signals.restart_after_handler,
@@ -56,17 +58,22 @@ class Supervisor:
             name: handler for names, handler in table.items() for name in names.split()
         }
         self._names = syscalls.numbers(" ".join([*self._handlers, *syscalls.PATHS]))
+        self.template_pid = template.pid
+        if view and relay is not None:
+            self.template_pid = self.questions.start_triage(self._path_calls(view))
+
+    def close(self) -> None:
+        self.listener.close()
+        if self._relay is not None:
+            os.close(self._relay)
 
     def answer_next(self) -> None:
-        if not (asked := self._questions.receive()):
+        if not (asked := self.questions.receive()):
             return
         name = self._names[asked.number]
         is_plain_read = syscalls.only_reads(name, asked.arguments) and not self._screens
         handler = None if is_plain_read else self._handlers.get(name)
-        view = self._view if self._view and self._view.may_differ(name, asked) else None
-        if not (handler or view):
-            self._questions.let_through(asked)
-            return
+        view = self._view if asked.may_differ else None
         pid = group_of(asked.thread) or 0
         group = self._template if pid == self._template.pid else self._groups.get(pid)
         caller = Caller(self.listener, asked, name, group or self._template)
@@ -79,6 +86,16 @@ class Supervisor:
             caller.answer(error.errno or errno.EPERM)
         except (ValueError, OverflowError, struct.error):
             caller.answer(errno.EINVAL)
+
+    def _path_calls(self, view: View) -> dict[int, PathCall]:
+        read_flags = {} if self._screens else syscalls.OPEN_FLAGS
+        return {
+            number: PathCall(
+                paths, view.differing(name), name in self._handlers, read_flags.get(name)
+            )
+            for number, name in self._names.items()
+            if (paths := syscalls.PATHS.get(name))
+        }
 
     def _connect(self, caller: Caller) -> None:
         address, inode = sockets.read_address(caller), sockets.inode(caller)

@@ -20,7 +20,6 @@ from sandbox.grants import Grants, inside
 from sandbox.isolation.linux import procfs, redirect, terminals
 from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import Group
-from sandbox.isolation.linux.questions import Peeker, Question
 from sandbox.isolation.linux.syscalls import OPEN_FLAGS, PATHS, only_reads
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")  # nosec B108  # the names that are replaced
@@ -52,29 +51,26 @@ class View:
         self._files, self._granted = grants.files, list(granted)
         self._home, host = grants.env.get("HOME"), os.uname().nodename
         self._host = "" if listed(grants.network, host.lower()) else host
-        self._peek = Peeker().read
         found = filter(None, map(_IN_TEMPORARY.fullmatch, self._granted))
         self._real = {(match[1], match[2]) for match in found if match[2]}
-        real = "|".join(re.escape(f"{root}/{name}") + "[/\0]" for root, name in self._real)
-        temporary = rf"(?!{real or '$'})(?:{'|'.join(_TEMPORARY)})[/\0]"
-        opened = "|".join(["/proc[/\0]", "/dev/pt", *_MADE_UP])
-        self._temporary = re.compile(os.fsencode(temporary)).match
-        self._opened = re.compile(os.fsencode(f"{temporary}|{opened}")).match
+        lasting = os.path.join(grants.files.copy, ".tmp")
+        self._lasting = lasting if lasting in grants.files.write else None
 
     def owner(self, group: Group) -> object:
         """Groups with one owner reach each other's listeners."""
         return group.run_id if self._shares_run and group.run_id else group
 
-    def may_differ(self, name: str, asked: Question) -> bool:
-        """A quick look at how the call's paths start, which settles nearly every call."""
-        matches = self._opened if name in OPEN_FLAGS else self._temporary
-        for index in PATHS.get(name, ()):
-            if matches(self._peek(asked.thread, asked.arguments[index])):
-                return asked.thread not in redirect.under_way
-        return False
+    def differing(self, name: str) -> re.Pattern[bytes]:
+        """How the paths start for which this system call must be shown to `answer`."""
+        real = "|".join(re.escape(f"{root}/{entry}") + "[/\0]" for root, entry in self._real)
+        starts = [rf"(?!{real or '$'})(?:{'|'.join(_TEMPORARY)})[/\0]"]
+        starts += ["/proc[/\0]", "/dev/pt", *_MADE_UP] if name in OPEN_FLAGS else []
+        return re.compile(os.fsencode("|".join(starts)))
 
     def answer(self, caller: Caller) -> bool:
         """False if the call's paths mean what they do on the host."""
+        if caller.name not in PATHS or caller.thread in redirect.under_way:
+            return False
         indexes = PATHS[caller.name]
         paths = {i: caller.read_path(caller.arguments[i]) for i in indexes if caller.arguments[i]}
         flags = caller.integer(OPEN_FLAGS[caller.name]) if caller.name in OPEN_FLAGS else None
@@ -88,10 +84,10 @@ class View:
         if not moved or ("symlink" in caller.name and indexes[1] not in moved):
             return False  # a link that outlives the call keeps the text that it was given
         for index, path in moved.items():
-            if os.path.normpath(path) == caller.group.scratch:
+            if (root := os.path.normpath(paths[index])) in _TEMPORARY:
                 if flags is None and caller.name != "chdir":
                     return False  # as a step on the way to somewhere else, the real one will do
-                self._link_real_entries(caller.group, os.path.normpath(paths[index]))
+                self._link_real_entries(root, self._folder(caller, root))
             elif only_reads(caller.name, caller.arguments) and _only_host_has(paths[index], path):
                 return False  # "Permission denied" says more than "No such file"
         redirect.redirect(caller, moved)
@@ -105,7 +101,11 @@ class View:
         root, name, rest = match.groups("")
         if name not in ("", os.curdir) and self._is_real(root, name):
             return path
-        return f"{caller.group.scratch}/{name}{rest}"
+        return f"{self._folder(caller, root)}/{name}{rest}"
+
+    def _folder(self, caller: Caller, root: str) -> str:
+        """A private copy has a folder that lasts for its run."""
+        return self._lasting if self._lasting and root.endswith("tmp") else caller.group.scratch
 
     def _is_real(self, root: str, name: str) -> bool:
         if (root, name) in self._real or name == os.pardir:
@@ -115,11 +115,11 @@ class View:
         target = os.path.realpath(f"{root}/{name}")
         return any(inside(path, target) or inside(target, path) for path in self._granted)
 
-    def _link_real_entries(self, group: Group, root: str) -> None:
+    def _link_real_entries(self, root: str, folder: str) -> None:
         """For programs that walk down from /tmp one step at a time, as `mkdir -p` does."""
-        for name in (name for folder, name in self._real if folder == root):
+        for name in (name for parent, name in self._real if parent == root):
             with suppress(FileExistsError):
-                os.symlink(f"{root}/{name}", f"{group.scratch}/{name}")
+                os.symlink(f"{root}/{name}", f"{folder}/{name}")
 
     def _open(self, caller: Caller, path: str, flags: int) -> bool:
         if _TERMINAL.fullmatch(path):
