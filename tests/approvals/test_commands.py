@@ -1,6 +1,7 @@
 import json
 
 from sandbox import Status
+from sandbox.models import ToolCall
 
 
 def test_list_show_edit_and_reject(bank, cli):
@@ -30,3 +31,11 @@ def test_allow_for_the_run_needs_its_scope_accepted(bank, cli):
     [allowance] = bank.approvals.allowances()
     assert cli("approvals", "revoke", allowance.id).returncode == 0
     assert bank.approvals.allowances() == []
+
+
+def test_a_reply_is_shown_before_it_is_approved_as_a_whole(bank, cli):
+    run = bank.start()
+    first, _ = run.results([ToolCall("pay", {"amount": amount}) for amount in (200, 345)])
+    declined = cli("approvals", "approve", first.id, "--all", input="n\n")
+    assert "345" in declined.stderr and bank.approvals.count() == 2
+    assert cli("approvals", "approve", first.id, "--all", "--yes").stdout.count("Approved") == 2

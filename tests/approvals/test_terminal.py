@@ -13,8 +13,8 @@ def prompt(write_policy, tmp_path):
     write_policy(POLICY)
     opened = []
 
-    def start(content="hello", typed_ahead=""):
-        arguments = json.dumps({"path": "a.txt", "content": content})
+    def start(content="hello", typed_ahead="", path="a.txt"):
+        arguments = json.dumps({"path": path, "content": content})
         command = ["-P", "-m", "sandbox", "call", "write_file", arguments]
         terminal = pexpect.spawn(
             sys.executable, command, cwd=tmp_path, encoding="utf-8", timeout=60
@@ -79,3 +79,37 @@ def test_allowing_for_the_run_shows_the_scope_first(prompt, cli):
     terminal.sendline("y")
     assert exit_code(terminal) == 0
     assert len(json.loads(cli("approvals", "allowances", "--json").stdout)) == 1
+
+
+def test_an_allowance_can_be_narrowed_at_the_prompt(prompt, cli, tmp_path):
+    (tmp_path / "workspace" / "notes").mkdir()
+    terminal = prompt(path="notes/a.txt")
+    terminal.sendline("a")
+    terminal.expect_exact("[1] Only this: ")
+    terminal.expect_exact("[y/1/N]")
+    terminal.sendline("1")
+    terminal.expect(pexpect.EOF)
+    assert "whose path lies in notes/" in cli("approvals", "allowances").stdout
+
+
+REPLY = """
+from sandbox import Executor, ask_in_terminal
+from sandbox.models import ToolCall
+
+calls = [ToolCall("write_file", {"path": name, "content": f"text of {name}"}) for name in "abc"]
+with Executor("policy.yaml", approver=ask_in_terminal) as executor:
+    executor.start().results(calls)
+"""
+
+
+@pytest.mark.parametrize(("keys", "written"), [(["all"], "abc"), (["n", "y", "n"], "b")])
+def test_a_replys_requests_are_shown_together(write_policy, tmp_path, keys, written):
+    write_policy(POLICY)
+    command = [sys.executable, ["-c", REPLY]]
+    with pexpect.spawn(*command, cwd=tmp_path, encoding="utf-8", timeout=60) as terminal:
+        terminal.expect_exact("text of c")
+        for key in keys:
+            terminal.expect(r"\[y\]es, \[N\]o")
+            terminal.sendline(key)
+        terminal.expect(pexpect.EOF)
+    assert sorted(file.name for file in (tmp_path / "workspace").iterdir()) == [*written]

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from sandbox import Status
-from sandbox.approvals import webhook
+from sandbox.approvals import Approvals, webhook
 from sandbox.errors import PolicyError
 from tests.gate.bank import POLICY
 
@@ -70,3 +70,14 @@ def test_a_missing_secret_fails_at_start_up(hook, bank, monkeypatch):
     monkeypatch.delenv("HOOK_SECRET")
     with pytest.raises(PolicyError, match=r"policy.yaml:2: .*HOOK_SECRET"):
         bank.open(hook.policy)
+
+
+def test_it_says_why_and_announces_a_request_that_comes_back(hook, bank):
+    hook.may_answer.set()
+    run = bank.start(hook.policy)
+    waiting = run.call("pay", {"amount": 200})
+    Approvals(bank.executor.store).edit(waiting.id, {"amount": 20000})
+    run.proceed(waiting.id)
+    (_, first, body), (_, second, _) = (hook.heard.get(timeout=20) for _ in range(2))
+    assert "args.amount > 100" in json.loads(body)["data"]["why"][0]
+    assert first["webhook-id"] != second["webhook-id"]
