@@ -6,6 +6,7 @@ import io
 import sys
 from collections.abc import Collection, Mapping
 from enum import Enum
+from itertools import starmap
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from sandbox.tools.tool import Tool
 
 _Cached = type(functools.cache(print))
 _CODE = (FunctionType, MethodType, ModuleType, type, functools.partial)
+_NOT_PRIVATE = (*_CODE, Tool, int, float, type(None))  # tools that share a template may see these
 _LONG = 8  # characters: the other spellings of a shorter secret would turn up by chance
 
 
@@ -73,12 +75,8 @@ class Packer:
                     self._dump(value, f"Tool {name!r} uses {variable!r}, which")
             raise
         copied = (v.value for v in named if v.module is None and not self.goes_by_name(v.value))
-        carried = (
-            each for each in copied if not isinstance(each, (*_CODE, Tool, int, float, type(None)))
-        )
-        return Packed(
-            data, modules | {key[0] for key in entry.module_state}, frozenset(map(id, carried))
-        )
+        carried = frozenset(id(each) for each in copied if not isinstance(each, _NOT_PRIVATE))
+        return Packed(data, modules | {place[0] for place in entry.module_state}, carried)
 
     def goes_by_name(self, value: object) -> bool:
         """Whether the template takes it from its own import, as it must a client or a lock."""
@@ -101,13 +99,20 @@ class Packer:
         held = [name for name, value in self._withheld.items() if value in text]
         if held and not any(name in self._granted for name in held):
             raise _leak(f"{subject} holds the secret {held[0]}", held[0])
-        if (
-            is_copied
-            and not held
-            and text not in self._granted.values()
-            and looks_secret(variable, text)
-        ):
+        if is_copied and self._has_unknown_secret(variable, text):
             raise _leak(f"{subject} looks like a secret", variable.upper())
+
+    def _has_unknown_secret(self, name: object, value: object) -> bool:
+        """One that is not from the environment, such as a token that the application fetched."""
+        if isinstance(value, str):
+            known = (*self._withheld.values(), *self._granted.values())
+            return looks_secret(str(name), value) and not any(
+                each in value for each in known if each
+            )
+        if isinstance(value, list | tuple | set | frozenset):
+            return any(self._has_unknown_secret(name, item) for item in value)
+        members = vars(value) if self._is_ours(value) and not isinstance(value, Enum) else value
+        return isinstance(members, dict) and any(starmap(self._has_unknown_secret, members.items()))
 
     def _state(
         self, path: tuple[str, ...], value: object, subject: str
@@ -119,11 +124,14 @@ class Packer:
             parts = {(*path, name): held for name, held in vars(value).items()}
         state = {}
         for place, held in parts.items():
-            if self._is_data(held):
+            is_attribute = place != path
+            if self._is_data(held) and not (
+                is_attribute and self._has_unknown_secret(place[-1], held)
+            ):
                 # What was derived from a secret is left to the import, which has the placeholder.
                 if not (name := self._secret_in(_MaskingPickler(self, self._masks).dumps(held))):
                     state[place] = held
-                elif place == path and name not in self._granted:
+                elif not is_attribute and name not in self._granted:
                     raise _leak(f"{subject} holds the secret {name}", name)
         return state
 
@@ -143,10 +151,8 @@ class Packer:
         if type(value) in (list, tuple, set, frozenset):
             return depth < 20 and all(self._is_data(item, depth + 1) for item in value)
         is_simple = type(value).__module__.partition(".")[0] in ("pathlib", "datetime", "decimal")
-        is_member = isinstance(value, Enum) and self._is_ours(value)
-        return (
-            is_simple or is_member or value is None or type(value) in (str, bytes, int, float, bool)
-        )
+        is_simple |= value is None or type(value) in (str, bytes, int, float, bool)
+        return is_simple or (isinstance(value, Enum) and self._is_ours(value))
 
     def _dump(self, value: object, subject: str) -> tuple[bytes, set[str]]:
         pickler = _Pickler(self)

@@ -127,6 +127,7 @@ client = Client()
 def query():
     return DSN[::-1]
 def spy():
+    assert client.region == "eu"
     held = [repr(each) for each in gc.get_objects() if type(each) is dict]
     return [CONFIG["database"], "canary"[::-1] in str(held).lower()[::-1]]
 """
@@ -146,6 +147,7 @@ def test_a_shared_module_imports_everywhere_and_none_holds_anothers_key(make_exe
     """
     make_executor(policy)
     sys.modules["shared"].client.region = "eu"  # as an application does once it has started
+    sys.modules["shared"].client.login = {"access_token": "fetched-canary-0123456789"}
     executor = make_executor(policy)
 
     def call(name):
