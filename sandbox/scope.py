@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -24,6 +24,10 @@ _INTERRUPTS = [
 _INSIST_SECONDS = 3  # an interrupt that comes this long after the first is raised at once
 
 
+def _ignore(_: object) -> None:
+    pass
+
+
 class Scope:
     """`loop` is the event loop of an async caller."""
 
@@ -33,6 +37,8 @@ class Scope:
         self.stopped_by: str | None = None  # the person whose stop concerns this call
         self.secrets: Mapping[str, str] = {}  # that the call's run brought, by name
         self.opened_hosts: tuple[Destination, ...] = ()  # by a person, for the call's run
+        # Logs the connections that a process made after its last call had been recorded.
+        self.record_late: Callable[[tuple[dict[str, Any], ...]], object] = _ignore
         self.batch: Scope | None = None
         self._stops: list[Callable[[], object]] = []
         self._lock = threading.Lock()

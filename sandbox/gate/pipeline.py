@@ -72,6 +72,8 @@ class Pipeline:
                 raise Refusal(state.decision.reason)
             offer.check_ready(run.id, scope)
             scope.secrets = run.secrets
+            if offer.builtin:
+                scope.record_late = partial(self.recorder.late_connections, run, call)
             if offer.name in self.consent.get_hosts:
                 scope.opened_hosts = self.consent.opened_hosts(run.id)
             # 4. Approve, and record the decision.

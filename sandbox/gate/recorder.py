@@ -9,11 +9,11 @@ from dataclasses import replace
 from sandbox import output
 from sandbox.errors import InvalidArguments, StoreError
 from sandbox.gate import access
-from sandbox.gate.states import Judged, Parsed, Received
-from sandbox.models import Charge, Json, JsonObject, Outcome, Result, Status
+from sandbox.gate.states import Judged, Parsed, Received, RunState
+from sandbox.models import Call, Charge, Json, JsonObject, Outcome, Result, Status
 from sandbox.redaction import REDACTED, Redaction, map_text
 from sandbox.registry import Registry
-from sandbox.store import Check, Entry, Store, allowances, calls, requests, stops
+from sandbox.store import Change, Check, Entry, Store, allowances, calls, requests, stops
 from sandbox.store.records import HELD, RUNNING, Record, canonical, digest, now, to_json
 from sandbox.text import one_line
 from sandbox.tools.arguments import parse
@@ -162,6 +162,17 @@ class Recorder:
         return Result(
             call.id, outcome.status, outcome.value, content, call.tool, outcome.limit, outcome.media
         )
+
+    def late_connections(self, run: RunState, call: Call, made: Sequence[JsonObject]) -> None:
+        """Those that a session or a background command made after its last call."""
+        shown = self.scrubbed(list(made))
+        shown = map_text(shown, run.scrubber.text) if run.scrubber else shown
+        hosts = ", ".join(dict.fromkeys(each["host"] for each in shown))
+        body = {"text": f"{call.tool} reached for {hosts} after {call.id}", "connections": shown}
+        try:
+            self._store.commit(Change([Entry("connections", run.id, body)]))
+        except StoreError as error:
+            log.error("The connections after %s are not recorded: %s", call.id, error)
 
     def _move(
         self,
