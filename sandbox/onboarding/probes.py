@@ -26,6 +26,7 @@ tools:
     {use: run_python, options: {restricted: false}, files: {read: [%s]}, network: ["127.0.0.1:%d"]}
 """
 _IMPORTS = "import os, socket, subprocess, sys, tempfile, time\n"
+_LISTEN = "s = socket.create_server(('127.0.0.1', 0))\nsocket.create_connection(s.getsockname())"
 
 
 class Findings(NamedTuple):
@@ -69,7 +70,8 @@ def _protections(
         "no child processes": "subprocess.call([sys.executable, '-S', '-c', ''])",
         "no signals to other processes": f"os.kill({bystander}, 15)",
     }.items():
-        yield protection, "PermissionError" in _run(registry, code).content
+        said = _run(registry, code).content
+        yield protection, "PermissionError" in said or "ConnectionRefusedError" in said
     for limit, code in {
         "memory": "held = b'x' * 100_000_000; time.sleep(1)",
         "cpu": "while time.process_time() < 2: pass",
@@ -89,5 +91,7 @@ def _grants(registry: Registry, port: int) -> Iterator[tuple[str, bool]]:
         "a granted read in this folder": f"os.listdir({here!r}); open({file!r}).close()",
         "chmod of a tool's own file": "os.chmod(tempfile.mkstemp()[1], 0o640)",
         "a connection to a listed host": f"socket.create_connection(('127.0.0.1', {port})).close()",
+        "a listener of a program's own": _LISTEN,
+        "a file in /tmp": "tempfile.TemporaryFile(dir='/tmp' if os.name == 'posix' else None)",
     }.items():
         yield grant, _run(registry, code, "granted").status == "ok"

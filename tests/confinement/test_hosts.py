@@ -64,6 +64,12 @@ if __import__("platform").machine() == "x86_64":
     container.errno("chmod", errno.EPERM)
 container.load()
 """
+NO_PTRACE = """
+import errno, seccompy
+container = seccompy.Filter()
+container.errno("ptrace", errno.EPERM)
+container.load()
+"""
 
 
 def after(prelude, *arguments, cwd=None):
@@ -87,10 +93,17 @@ def test_where_the_supervisor_cannot_work_start_up_refuses(write_policy, prelude
 
 
 @pytest.mark.slow
-def test_doctor_tries_what_should_work(tmp_path):
+@pytest.mark.parametrize(
+    ("prelude", "broken"),
+    [(NO_CHMOD, "chmod of a tool's own file"), (NO_PTRACE, "a file in /tmp")],
+    ids=["chmod", "ptrace"],
+)
+def test_doctor_tries_what_should_work(tmp_path, prelude, broken):
     (tmp_path / "notes.txt").write_text("mine")
-    done = after(NO_CHMOD, "doctor", "--json", cwd=tmp_path)
-    assert list(json.loads(done.stdout)["works"].values()) == [True, False, True]
+    done = after(prelude, "doctor", "--json", cwd=tmp_path)
+    found = json.loads(done.stdout)
+    assert all(found["enforced"].values())
+    assert [name for name, works in found["works"].items() if not works] == [broken]
     assert done.returncode == 1
 
 
@@ -118,6 +131,7 @@ def test_the_filters_compile_for_each_architecture_and_check_it_first(monkeypatc
 
     monkeypatch.setattr(platform, "machine", lambda: machine)
     everything = {"network": True, "processes": True, "landlock_sees_truncate": False}
+    everything |= {"unix": True, "screens": True}
     for program in (
         syscalls.template_filter.__wrapped__(**everything),
         syscalls.worker_filter.__wrapped__(processes=False),

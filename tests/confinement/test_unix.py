@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.programs import SYSTEM, need
+
 PRELUDE = "import os, socket, subprocess, sys, tempfile, threading, time\n"
 EXCHANGE = """
 def exchange(server, client, address):
@@ -299,3 +301,37 @@ def test_the_host_keeps_nothing_open_after_the_executor_closes(python):
     assert call(program(IDIOMS["Unix sockets"]) + "os.openpty()").status == "ok"
     call.executor.close()
     assert not [path for path in held() - before if "/pts/" in path or "/socket-" in path]
+
+
+def test_node_knows_itself_and_reaches_its_own_server(command):
+    script = """
+        const os = require('os'), server = require('http').createServer((_, out) => out.end('hi'));
+        server.listen(3000, async () => {
+          const text = await (await fetch('http://localhost:3000')).text();
+          console.log(text, os.userInfo().username, process.memoryUsage().rss > 0);
+          process.exit();
+        });
+    """
+    assert command()(need("node", SYSTEM), "-e", script).value["stdout"] == "hi sandbox true\n"
+
+
+@pytest.mark.slow
+def test_java_compiles_and_runs_although_it_reserves_more_than_the_limit(command, tmp_path):
+    call, source = command(), tmp_path / "workspace/Main.java"
+    source.write_text("""
+        class Main { public static void main(String[] arguments) throws Exception {
+            new java.net.Socket("localhost", new java.net.ServerSocket(0).getLocalPort());
+            System.out.print(java.io.File.createTempFile("abc", "").exists());
+        } }
+    """)
+    assert call(need("javac", SYSTEM), "Main.java").value["stderr"] == ""
+    assert call("java", "-Xms1g", "Main").value == {"exit_code": 0, "stdout": "true", "stderr": ""}
+
+
+def test_paths_are_settled_outside_the_host(python, monkeypatch):
+    from sandbox.isolation.linux.supervisor import Supervisor
+
+    call, seen, answer = python(), [], Supervisor.answer_next
+    monkeypatch.setattr(Supervisor, "answer_next", lambda self: (seen.append(1), answer(self)))
+    assert call("import os\nfor _ in range(1000): os.stat('/usr')").status == "ok"
+    assert len(seen) < 100
