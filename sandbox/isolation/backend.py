@@ -102,6 +102,9 @@ class Program(Protocol):
 
     def take_connections(self) -> tuple[JsonObject, ...]: ...
 
+    def use_secrets(self, secrets: Mapping[str, str]) -> None:
+        """The credentials that its run brought, for the proxy to put in."""
+
     def last_errors(self) -> str:
         """The end of its standard error, which is hostile text."""
 

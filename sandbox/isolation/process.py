@@ -113,6 +113,9 @@ class UnconfinedProgram(_Process):
     def take_connections(self) -> tuple[JsonObject, ...]:
         return ()
 
+    def use_secrets(self, secrets: Mapping[str, str]) -> None:
+        pass  # it has no proxy
+
     def last_errors(self) -> str:
         self._listener.join(job.WATCH_SECONDS)
         return self._errors.decode(errors="replace")

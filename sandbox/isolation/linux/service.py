@@ -119,6 +119,9 @@ class Service:
     def take_connections(self) -> tuple[JsonObject, ...]:
         return drain(self._worker.connections)
 
+    def use_secrets(self, secrets: Mapping[str, str]) -> None:
+        self._worker.secrets = secrets
+
     def last_errors(self) -> str:
         path = os.path.join(self._worker.scratch, program.ERRORS)
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # the folder is hostile too
