@@ -23,7 +23,7 @@ def main() -> None:
     try:
         setup = loading.read_message(sys.stdin.buffer)
         loading.silence_descriptors()
-        _confine(control, setup["ruleset"], setup["filter"])
+        _confine(control, setup["ruleset"], setup["filter"], unix=setup["unix"])
         signals.install()
         if not setup["has_children"]:
             hooks.hold_back()
@@ -64,17 +64,24 @@ def _serve(control: _socket.socket, prepared: worker.Prepared) -> None:
             return
 
 
-def _confine(control: _socket.socket, ruleset: int, program: bytes) -> None:
+def _confine(control: _socket.socket, ruleset: int, program: bytes, *, unix: bool) -> None:
     kernel.limit(0, resource.RLIMIT_NOFILE, MOST_DESCRIPTORS)
     kernel.limit(0, resource.RLIMIT_STACK, 8 << 20)
     kernel.limit(0, resource.RLIMIT_SIGPENDING, 4096)
     kernel.limit(0, resource.RLIMIT_CORE, 0)
-    kernel.adopt_orphans()
     kernel.drop_privileges()
+    handed = []
+    if unix:
+        from sandbox.isolation.linux.questions import fork_triage
+
+        handed.append(fork_triage())
+    kernel.adopt_orphans()
     kernel.enter_landlock(ruleset)
-    listener = kernel.enter_seccomp(kernel.Filter(program), listener=True)
-    control.sendmsg([b"confined"], [(*_RIGHTS, listener.to_bytes(4, sys.byteorder))])
-    os.close(listener)
+    handed.insert(0, kernel.enter_seccomp(kernel.Filter(program), listener=True))
+    rights = b"".join(descriptor.to_bytes(4, sys.byteorder) for descriptor in handed)
+    control.sendmsg([b"confined"], [(*_RIGHTS, rights)])
+    for descriptor in handed:
+        os.close(descriptor)
 
 
 def _collect(pid: int) -> bytes:

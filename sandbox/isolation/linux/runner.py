@@ -214,7 +214,7 @@ class Pool:
                 self._read_message()
             elif descriptor == self._woken.fileno():
                 self._woken.recv(4096)
-            elif self._supervisor and event & select.POLLIN:
+            elif self._supervisor and event == select.POLLIN:
                 self._supervisor.answer_next()
                 if len(events) == 1:
                     return  # a fork now would take a core from the call that is under way
@@ -234,7 +234,7 @@ class Pool:
         return len(self._ready) + len(self._forking) < wanted
 
     def _read_message(self) -> None:
-        message, descriptors, *_ = socket.recv_fds(self._control, 8192, 1, socket.MSG_CMSG_CLOEXEC)
+        message, descriptors, *_ = socket.recv_fds(self._control, 8192, 2, socket.MSG_CMSG_CLOEXEC)
         verb, fields = messages.decode(message)
         if verb == b"ready":
             self._admit(*fields)
@@ -247,11 +247,12 @@ class Pool:
             self._slots.give_back(worker.slot)
         elif verb == b"confined" and not self._supervisor:
             own, view = self.template.group, self.template.view
-            self._supervisor = Supervisor(descriptors[0], self._grants, self._workers, own, view)
-            self._resources.callback(self._supervisor.listener.close)
-            self._poll.register(self._supervisor.listener, select.POLLIN)
+            listener, *relay = descriptors
+            self._supervisor = Supervisor(listener, self._grants, self._workers, own, view, *relay)
+            self._resources.callback(self._supervisor.close)
+            self._poll.register(self._supervisor.questions, select.POLLIN)
         elif verb == b"started" and self._supervisor:
-            size = read_fields(f"/proc/{self.template.group.pid}/status")
+            size = read_fields(f"/proc/{self._supervisor.template_pid}/status")
             self._inherited_memory = size.get("RssAnon", 0)
             slack = _PROGRAM_SLACK if self._grants.limits.processes else 1
             self._data_limit = size.get("VmData", 0) + self._grants.limits.memory * slack

@@ -94,4 +94,5 @@ def _setup(code: Code, grants: Grants, scratch: str, *, unix: bool) -> dict[str,
         ),
         "worker_filter": syscalls.worker_filter(processes=has_children),
         "has_children": has_children,
+        "unix": unix,
     }
