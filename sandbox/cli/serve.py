@@ -24,6 +24,7 @@ from sandbox.cli.records import brief, local_time, opened, table
 from sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
+    from sandbox.executor import Executor
     from sandbox.store import Store
     from sandbox.store.tokens import Token
 
@@ -54,7 +55,9 @@ def serve(
     if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
         raise SandboxError(extras.advice("`sandbox serve`", "server"))
     import ipaddress
+    import signal
     import threading
+    from concurrent.futures import ThreadPoolExecutor
 
     from sandbox.executor import Executor
     from sandbox.web.app import create_app
@@ -85,6 +88,9 @@ def serve(
             note("warning: tokens will cross the network unencrypted. Use --tls-cert, or a proxy.")
         _first_tokens(shared)
         shown = f"[{address}]" if ":" in address else address
+        threading.Thread(target=_index, args=[store], daemon=True).start()
+        reloads = stack.enter_context(ThreadPoolExecutor(1))
+        signal.signal(signal.SIGHUP, lambda *_: reloads.submit(_reload, executor))
         note(f"Serving on {'https' if tls_cert else 'http'}://{shown}:{port}")
         server.run_on(listener)
 
@@ -150,6 +156,27 @@ def revoke(
     with opened(store) as shared:
         for token in Tokens(shared).revoke(name):
             say(f"Revoked {token.id}: {token.name}, {token.role}")
+
+
+def _index(location: str | None) -> None:
+    """So that the first search of a large store does not wait for its index."""
+    from sandbox.audit import AuditLog
+
+    try:
+        with opened(location) as store:
+            AuditLog(store).index()
+    except SandboxError as error:
+        note(f"warning: the log could not be indexed. {error}")
+
+
+def _reload(executor: "Executor | None") -> None:
+    if executor is None:
+        return
+    try:
+        executor.reload()
+        note(f"Reloaded {executor.policy.path}.")
+    except SandboxError as error:
+        note(f"The old policy stays in force. {error}")
 
 
 def _role(token: "Token") -> str:

@@ -123,6 +123,9 @@ class Tokens:
         token = self._by_hash.get(digest(secret)) if time.monotonic() < self._fresh_until else None
         return token if token and token.role is Role.CALLER else None
 
+    def is_in_force(self, token: Token) -> bool:
+        return not self.is_revoked(token.name, token.id, token.created)
+
     def is_revoked(self, name: str, token_id: str | None, since: datetime) -> bool:
         """Whether an answer given at `since` has lost its authority.
 

@@ -16,10 +16,13 @@ from sandbox.executor import Executor
 from sandbox.store import Store
 from sandbox.store.tokens import Tokens
 from sandbox.tools.arguments import field_name
-from sandbox.web import approvers, callers
+from sandbox.web import approvers, callers, changes, metrics, stops
+from sandbox.web.console import changes as changes_page
 from sandbox.web.console import health, history, inbox, session
+from sandbox.web.console import stops as stops_page
 from sandbox.web.guard import Guard, is_api
-from sandbox.web.problems import Problem, as_problem, json_response
+from sandbox.web.problems import Problem, RequestLimit, as_problem, json_response
+from sandbox.web.runs import OpenRuns
 
 
 def create_app(
@@ -48,9 +51,12 @@ def create_app(
     app.state.tokens, app.state.verifier = Tokens(store), health.Verifier(location)
     if executor is not None:
         # Half of the places at most, so that waiting never stops the calls that need no approval.
-        app.include_router(callers.routes(executor, max(1, most_calls // 2), stopping))
-    app.include_router(approvers.router)
-    for pages in (session, inbox, history, health):
+        app.state.waiting = RequestLimit(max(1, most_calls // 2), "requests that wait for approval")
+        app.state.runs, app.state.stopping = OpenRuns(executor), stopping
+        app.include_router(callers.router)
+    for router in (approvers.router, stops.router, changes.router, metrics.routes(store)):
+        app.include_router(router)
+    for pages in (session, inbox, history, changes_page, stops_page, health):
         app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "console" / "static"))
 

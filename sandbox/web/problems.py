@@ -4,7 +4,7 @@ import logging
 
 from starlette.responses import Response
 
-from sandbox.errors import StoreError
+from sandbox.errors import ChangesError, StoreError
 from sandbox.store.records import to_json
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
@@ -13,12 +13,14 @@ log = logging.getLogger("sandbox.web")
 
 
 class Problem(Exception):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.field = field  # the argument at fault, in an edit
 
     def response(self) -> Response:
-        response = json_response({"error": str(self)}, self.status)
+        field = {"field": self.field} if self.field else {}
+        response = json_response({"error": str(self), **field}, self.status)
         response.headers.update(_HEADERS.get(self.status, {}))
         return response
 
@@ -48,6 +50,8 @@ def as_problem(error: Exception) -> Problem:
     if isinstance(error, StoreError):  # its message says where the store is
         log.error("%s", error)
         return Problem(503, "The store cannot be used. The server's output says why.")
+    if isinstance(error, ChangesError):
+        return Problem(409, str(error))
     return error if isinstance(error, Problem) else Problem(500, str(error))
 
 

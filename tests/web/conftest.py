@@ -1,6 +1,7 @@
 import pytest
 
 from tests.store.postgres import postgres_url  # noqa: F401
+from tests.web.browsing import browser, page  # noqa: F401
 from tests.web.shop import Shop
 
 

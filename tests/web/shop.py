@@ -52,7 +52,17 @@ tools:
     rules:
       - ask: 'args.amount > 100'
       - deny: 'args.amount > 10000'
+  refund:
+    use: pay
+    default: allow
+    files: {write: [.]}
+    after_untrusted: allow
+    rules:
+      - ask: 'args.amount > 100'
+      - ask: 'args.amount > 1000'
+        approvers: {count: 2, group: treasury, except: context.user}
   tip: {use: pay, default: allow, files: {write: [.]}}
+  send: {use: pay, default: allow, files: {write: [.]}, destinations: [to]}
   slow_pay:
     default: allow
     files: {write: [.]}
@@ -86,9 +96,9 @@ class Shop:
         self.caller = self.token("agent", "caller")
         self.approver = self.token("finance", "approver")
 
-    def token(self, name, role, **context):
+    def token(self, name, role, groups=(), relays_for=(), **context):
         with open_store(self.store) as store:
-            return Tokens(store).create(name, Role(role), context)
+            return Tokens(store).create(name, Role(role), context, groups, relays_for)
 
     def ledger(self):
         path = self.workspace / "ledger"

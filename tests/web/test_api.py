@@ -48,6 +48,23 @@ def test_the_responses_form(server):
     ]
 
 
+def test_anthropics_and_langchains_forms(server):
+    tools = server.api("GET", "/v1/tools?api=anthropic").json()["tools"]
+    assert {"name", "description", "input_schema"} == set(tools[0])
+    use = {"type": "tool_use", "id": "u", "name": "pay", "input": {"amount": 1}}
+    whole = {"role": "assistant", "content": [{"type": "text", "text": "Paying."}, use]}
+    path, key = f"/v1/runs/{server.start()}/tool-calls", {"Idempotency-Key": "1"}
+    [block] = server.api("POST", path, {"tool_calls": whole}, **key).json()["messages"]
+    assert (block["type"], block["tool_use_id"]) == ("tool_result", "u")
+    assert "paid 1" in str(block["content"])
+    call = {"type": "tool_call", "id": "l", "name": "pay", "args": {"amount": 2}}
+    assert server.post(server.start(), call).json()["messages"] == [
+        {"role": "tool", "tool_call_id": "l", "content": "paid 2"}
+    ]
+    assert server.post(server.start(), *[call] * 129).status_code == 422
+    assert len(server.shop.ledger()) == 2
+
+
 def test_retries_run_a_tool_once_and_a_new_turn_runs_it_again(server):
     run = server.start()
     with ThreadPoolExecutor(8) as threads:
@@ -145,10 +162,26 @@ def test_answers_fit_the_openapi_document(server):
             "POST", f"/v1/runs/{run}/calls/{call['id']}/proceed"
         ),
     }
+    asked = server.call(run, "pay", amount=600)
+    server.answer(asked)
+    answers["post", "/v1/approvals/{call_id}/withdraw"] = server.api(
+        "POST", f"/v1/approvals/{asked['id']}/withdraw", {}, approver
+    )
+    answers["post", "/v1/stops"] = server.api("POST", "/v1/stops", {"run_id": run}, approver)
+    answers["get", "/v1/stops"] = stops = server.api("GET", "/v1/stops", token=approver)
+    lift = f"/v1/stops/{stops.json()['stops'][0]['id']}"
+    assert server.api("DELETE", lift, token=approver).status_code == 204
+    answers["delete", "/v1/stops/{stop_id}"] = server.api("DELETE", lift, token=approver)
+    answers["post", "/v1/runs/{run_id}/close"] = server.api("POST", "/v1/runs/none/close")
+    answers["get", "/v1/runs/{run_id}/changes"] = server.api("GET", f"/v1/runs/{run}/changes")
+    for action in ("apply", "undo", "discard"):
+        answers["post", f"/v1/runs/{{run_id}}/changes/{action}"] = server.api(
+            "POST", f"/v1/runs/{run}/changes/{action}", {"digest": "x"}, approver
+        )
     paths = document["paths"]
     assert set(answers) == {(method, path) for path in paths for method in paths[path]}
     for (method, path), response in answers.items():
-        code = "4XX" if path.endswith("texts") else str(response.status_code)
+        code = "4XX" if response.is_client_error else str(response.status_code)
         schema = paths[path][method]["responses"][code]["content"]["application/json"]["schema"]
         jsonschema_rs.validate({**schema, "components": document["components"]}, response.json())
 

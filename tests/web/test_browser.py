@@ -1,19 +1,10 @@
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from sandbox.store import Change, Entry, open_store
-from sandbox.store.search import TEXT_WINDOW
-from tests.programs import need
+from tests.web.browsing import PHONE, answered, confirm_the_diff, ready, show
 
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 MARKUP = '</textarea></pre>"><img src=x id=live><script>document.title="ran"</script>{{7*7}}'
 # Counts the forms that would be sent, and stays on the page.
 COUNT_ANSWERS = """() => {
@@ -23,45 +14,6 @@ COUNT_ANSWERS = """() => {
     event.preventDefault();
   });
 }"""
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"), args=OFFLINE)
-
-
-@pytest.fixture
-def page(browser, server):
-    """Signed in. Fails the test on a script error, a breach of the CSP or a foreign request."""
-    faults = []
-    with browser.new_context(base_url=server.url) as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda m: "Content Security Policy" in m.text and faults.append(m.text))
-        page.on("request", lambda r: r.url.startswith(server.url) or faults.append(r.url))
-        page.goto("/")
-        page.get_by_label("token").fill(server.shop.approver)
-        page.keyboard.press("Enter")
-        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-        page.wait_for_load_state()
-        yield page
-    assert faults == []
-
-
-def ready(page, call):
-    page.wait_for_selector(f"#request[data-ready=true]:has([action$='{call['id']}'])")
-
-
-def show(page, call):
-    page.goto(f"/inbox/{call['id']}")
-    ready(page, call)
-
-
-def answered(page, text):
-    expect(page.locator(".notice.done")).to_contain_text(f"{text} by finance")
 
 
 def test_a_request_arrives_live_and_one_key_approves_it(page, server):
@@ -103,11 +55,11 @@ def test_edit_keeps_a_typo_and_runs_the_correction(page, server):
     call = server.call(run, "pay", amount=500, to="\nfirst\nsecond")
     show(page, call)
     page.keyboard.press("e")
-    page.get_by_label("amount").fill('"many"')
+    page.locator("#edit").get_by_label("amount").fill('"many"')
     page.keyboard.press("Control+Enter")
     expect(page.locator("#edit [role=alert]")).to_contain_text("amount")
-    expect(page.get_by_label("amount")).to_have_value('"many"')
-    page.get_by_label("amount").fill("150")
+    expect(page.locator("#edit").get_by_label("amount")).to_have_value('"many"')
+    page.locator("#edit").get_by_label("amount").fill("150")
     ready(page, call)
     page.keyboard.press("Control+Enter")
     answered(page, "Edited and approved")
@@ -115,17 +67,18 @@ def test_edit_keeps_a_typo_and_runs_the_correction(page, server):
     assert server.shop.ledger() == ["150 '\\nfirst\\nsecond'"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["👨\u200d💻 می\u200cخواهم", "a\u200e\xad\U000e0067 \\u200d"])
 def test_a_failed_edit_gives_back_what_was_typed(page, server, text):
     run = server.start()
     call = server.call(run, "pay", amount=500, to="shop")
     show(page, call)
     page.keyboard.press("e")
-    page.get_by_label("amount").fill("many")
+    page.locator("#edit").get_by_label("amount").fill("many")
     page.get_by_role("textbox", name="to", exact=True).fill(text)
     page.keyboard.press("Control+Enter")
     expect(page.locator("#edit [role=alert]")).to_contain_text("amount")
-    page.get_by_label("amount").fill("150")
+    page.locator("#edit").get_by_label("amount").fill("150")
     ready(page, call)
     page.keyboard.press("Control+Enter")
     answered(page, "Edited and approved")
@@ -136,15 +89,17 @@ def test_a_failed_edit_gives_back_what_was_typed(page, server, text):
     expect(page.locator("#search")).to_have_value(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pasted", [False, True])
 def test_enter_adds_no_line_to_a_one_line_field(page, server, pasted):
     run, name = server.start(), f"draft-{pasted}.txt"
     call = server.call(run, "write_file", path="x.txt", content="one")
     show(page, call)
     page.keyboard.press("e")
-    page.get_by_label("path").fill(name + "\n" * pasted)
+    page.locator("#edit").get_by_label("path").fill(name + "\n" * pasted)
     for key in ("Enter", "ArrowLeft", "Enter", "Tab", "End", "Shift+Enter", "2", "Control+Enter"):
         page.keyboard.press(key)
+    confirm_the_diff(page, call)
     answered(page, "Edited and approved")
     assert server.proceed(run, call)["status"] == "ok"
     assert (server.shop.workspace / name).read_text() == "one\n2"
@@ -168,6 +123,7 @@ def test_allowing_shows_its_scope_and_can_be_revoked(page, server):
     show(page, server.call(run, "pay", amount=500))
     page.keyboard.press("s")
     expect(page.locator("#allow")).to_contain_text("Every later call of pay in this run")
+    page.get_by_label("with any arguments").check()
     page.keyboard.press("Control+Enter")
     answered(page, "Approved")
     assert server.call(run, "pay", amount=600)["status"] == "ok"
@@ -241,7 +197,7 @@ def test_text_from_a_model_stays_text_and_fits_a_phone(page, server):
     unknown = server.call(run, MARKUP, **{MARKUP: text})
     call = server.call(run, "pay", amount=500, to=text)
     diff = server.call(run, "write_file", path="x", content=text)
-    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_viewport_size(PHONE)
     calls = [f"/calls/{unknown['id']}", f"/inbox/{diff['id']}", f"/inbox/{call['id']}"]
     for path in ("/runs", f"/runs/{run}", "/log", f"/log?text={MARKUP}", "/activity", *calls):
         page.goto(path)
@@ -263,20 +219,6 @@ def test_text_from_a_model_stays_text_and_fits_a_phone(page, server):
 
 
 @pytest.mark.slow
-def test_search_goes_on_through_older_records(page, server):
-    call = server.call(server.start(), "pay", amount=1, to="haystack")
-    with open_store(server.shop.store) as store:
-        store.commit(Change([Entry("user", "run_other", {"text": "hay"})] * 2 * TEXT_WINDOW))
-    page.keyboard.press("/")
-    expect(page.locator("#search")).to_be_focused()
-    page.keyboard.type("haystack\n")
-    page.wait_for_url("**/log?text=haystack*")
-    expect(page.locator(".row.call")).to_have_count(1)
-    page.keyboard.type("j\n")
-    page.wait_for_url(f"**/calls/{call['id']}")
-
-
-@pytest.mark.slow
 def test_theme_and_signing_out(page):
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)
@@ -288,3 +230,22 @@ def test_theme_and_signing_out(page):
     page.wait_for_url("**/login")
     page.goto("/runs")
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_search_by_keys_and_back_keeps_the_filters_with_their_rows(page, server):
+    run = server.start()
+    call = server.call(run, "pay", amount=1, to="haystack")
+    server.call(run, "pay", amount=99999, to="haystack")
+    page.keyboard.press("/")
+    expect(page.locator("#search")).to_be_focused()
+    page.keyboard.type("haystack\n")
+    page.wait_for_url("**/log?text=haystack*")
+    page.get_by_label("Status").select_option("denied")
+    expect(page.locator(".row.call")).to_have_count(1)
+    page.go_back()
+    expect(page.locator(".row.call")).to_have_count(2)
+    expect(page.get_by_label("Status")).to_have_value("")
+    page.keyboard.type("jj\n")
+    page.wait_for_url(f"**/calls/{call['id']}*")
+    expect(page.locator("mark")).to_have_text("haystack")

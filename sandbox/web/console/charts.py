@@ -12,6 +12,12 @@ from sandbox.audit.stats import Tally
 FEWEST_COLUMNS, MOST_COLUMNS = 12, 48
 DECISIONS = ("allow", "ask", "deny", "invalid")
 
+_OUTCOMES = {
+    "ok": "ok",
+    "timeout": "timeout",
+    "rejected": "rejected",
+    **dict.fromkeys(("error", "limit", "unknown"), "failed"),
+}
 _STEPS = {
     1: "second",
     5: "5 seconds",
@@ -52,10 +58,7 @@ class Chart:
 def chart(calls: Iterable[CallView]) -> Chart | None:
     stats, slim = Stats(), []
     for call in calls:
-        if call.status == "denied":  # also by a budget, or as a tool that is not listed
-            call = replace(call, verdict="deny")
-        elif call.action and call.verdict == "allow":  # an edit made it so, after it had asked
-            call = replace(call, verdict="ask")
+        call = replace(call, verdict=_decision(call), status=_outcome(call))
         stats.add(call)
         # Arguments and results can be large, and are not drawn.
         bare = CallView("", "", "", call.status, call.started, call.updated, call.seq, ())
@@ -73,6 +76,19 @@ def chart(calls: Iterable[CallView]) -> Chart | None:
     most_calls = max(column.tally.calls for column in columns)
     most_seconds = max(column.tally.seconds(0.95) or 0.001 for column in columns)
     return Chart(stats, columns, _STEPS[step], _round_up(most_calls), _round_up(most_seconds))
+
+
+def _decision(call: CallView) -> str | None:
+    """What happened, which the policy's verdict alone does not say."""
+    if call.asked:
+        return "ask"
+    if call.status == "denied":  # also by a budget, or as a tool that is not listed
+        return "deny"
+    return call.verdict and "allow"  # also through an allowance
+
+
+def _outcome(call: CallView) -> str:
+    return "expired" if call.expired else _OUTCOMES.get(call.status, "other")
 
 
 def _round_up(value: float) -> float:

@@ -17,12 +17,15 @@ export function closeRequest(message) {
   over = true;
   settle();
   request.classList.add("over");
-  Object.assign(document.getElementById("standing"), { textContent: message, hidden: false });
+  const standing = document.getElementById("standing");
+  standing.firstChild.textContent = message;
+  standing.hidden = false;
   // The dialogs still open, so that a reason typed blind lands in one and is not read as keys.
   for (const button of request.querySelectorAll("[name=answer]")) button.disabled = true;
 }
 
 request?.addEventListener("submit", (event) => {
+  if (event.submitter.name !== "answer") return;
   // A press that comes too early was meant for the page before. It also starts the wait anew,
   // so that no run of presses gets through.
   if (request.dataset.ready !== "true") event.preventDefault();

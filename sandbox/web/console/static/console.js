@@ -1,6 +1,6 @@
 // Keys and dialogs. A key presses the control that names it in `data-key`.
 
-import { fillPage, follow } from "./live.js";
+import { follow } from "./live.js";
 
 function switchTheme() {
   const style = document.documentElement.style;
@@ -12,11 +12,8 @@ function switchTheme() {
 
 function move(step) {
   const rows = [...document.querySelectorAll("a.row")];
-  const inInbox = document.getElementById("queue");
-  const at = rows.findIndex((row) => (inInbox ? row.ariaCurrent : row === document.activeElement));
-  const row = rows[at < 0 ? 0 : at + step];
-  if (inInbox) row?.click();
-  else row?.focus();
+  const at = rows.indexOf(document.activeElement);
+  rows[at < 0 ? 0 : at + step]?.focus();
 }
 
 function search() {
@@ -25,7 +22,9 @@ function search() {
   else location.assign("/log#search");
 }
 
-const actions = { j: () => move(1), k: () => move(-1), "/": search };
+// In the inbox, j and k belong to links.
+const queue = document.getElementById("queue");
+const actions = { "/": search, ...(!queue && { j: () => move(1), k: () => move(-1) }) };
 
 document.addEventListener("keydown", (event) => {
   if (event.isComposing) return; // the key belongs to an input method
@@ -55,10 +54,18 @@ document.addEventListener("click", ({ target }) => {
   if (target.closest("[data-theme]")) switchTheme();
 });
 
-document.querySelector(".filters")?.addEventListener("change", ({ target }) => {
-  if (target.matches("select, [type=checkbox]")) target.form.requestSubmit();
+const filters = document.querySelector(".filters");
+filters?.addEventListener("change", ({ target }) => {
+  if (target.matches("select, [type=checkbox]")) filters.requestSubmit();
 });
+filters?.addEventListener("submit", () => {
+  filters.zone.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;
+});
+// Back can bring a page from memory, with its fields as they were changed for the next one.
+addEventListener("pageshow", ({ persisted }) => persisted && filters?.reset());
 
-document.querySelector("dialog [data-complaint]")?.closest("dialog").showModal();
+const current = queue?.querySelector("[aria-current]");
+if (current) queue.scrollTop = current.offsetTop - queue.clientHeight / 2;
+
+document.querySelector("dialog [data-opens]")?.closest("dialog").showModal();
 follow();
-fillPage();

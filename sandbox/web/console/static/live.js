@@ -6,6 +6,7 @@ import { localize } from "./times.js";
 const INTERVAL = 1000; // milliseconds
 const title = document.title;
 const byId = (id) => document.getElementById(id);
+const shown = (page) => page.getElementById("request")?.dataset.shown.split(" ") ?? [];
 let seen;
 
 async function get(address) {
@@ -13,12 +14,6 @@ async function get(address) {
   if (new URL(response.url).pathname === "/login") location.reload();
   if (!response.ok) throw new Error(response.statusText);
   return response;
-}
-
-async function parse(response) {
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  localize(page);
-  return page;
 }
 
 function swap(part, fresh) {
@@ -34,13 +29,16 @@ function swap(part, fresh) {
 }
 
 async function refresh() {
-  const pulse = await (await get(`/pulse?request=${byId("request")?.dataset.id ?? ""}`)).text();
+  const pulse = await (await get(`/pulse?shown=${shown(document).join("+")}`)).text();
   if (pulse === seen && !document.querySelector("[data-busy]")) return;
-  const response = await get(location.href);
+  const alone = shown(document).length === 1 && `/inbox/${byId("request").dataset.id}?alone=1`;
+  const response = await get(alone || location.href);
   if (byId("idle") && response.redirected) return location.replace(response.url);
-  const page = await parse(response);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  localize(page);
   const closed = page.querySelector("[data-closed]");
   if (closed) closeRequest(`No longer waiting. ${closed.textContent.trim()}`);
+  else if (shown(document).some((each) => !shown(page).includes(each))) closeRequest("This has changed.");
   const parts = [...document.querySelectorAll("[data-live]")];
   if (parts.map((part) => swap(part, page.getElementById(part.id))).every(Boolean)) seen = pulse;
 }
@@ -59,18 +57,5 @@ export async function follow() {
     const began = performance.now();
     byId("offline").hidden = await refresh().then(() => true, () => false);
     took = performance.now() - began;
-  }
-}
-
-// One request searches only so much text. This goes on until the page is full.
-export async function fillPage() {
-  let older;
-  while ((older = document.querySelector("#found:not([data-live]) #more a"))) {
-    if (byId("calls").children.length >= Number(byId("more").dataset.pageSize)) return;
-    const label = older.textContent;
-    older.textContent = "Searching older calls…";
-    const page = await get(older.href).then(parse).finally(() => (older.textContent = label));
-    byId("calls").append(...page.getElementById("calls").children);
-    byId("more").replaceWith(page.getElementById("more"));
   }
 }

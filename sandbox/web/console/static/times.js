@@ -1,10 +1,9 @@
 // The server writes times in UTC. These are the reader's own.
 
-const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
-const formats = {
-  clock: new Intl.DateTimeFormat(undefined, clock),
-  full: new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...clock }),
-};
+const parts = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+const thisYear = new Intl.DateTimeFormat(undefined, parts);
+const otherYear = new Intl.DateTimeFormat(undefined, { year: "numeric", ...parts });
+const full = (moment) => (moment.getFullYear() === new Date().getFullYear() ? thisYear : otherYear).format(moment);
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 const units = [["day", 86400], ["hour", 3600], ["minute", 60]];
 
@@ -18,7 +17,7 @@ function ago(moment) {
 export function localize(root) {
   for (const time of root.querySelectorAll("time")) {
     const moment = new Date(time.dateTime);
-    const text = formats[time.dataset.style]?.format(moment) ?? ago(moment);
+    const text = time.dataset.style === "full" ? full(moment) : ago(moment);
     if (time.textContent !== text) time.textContent = text;
     time.title = moment.toString();
   }
