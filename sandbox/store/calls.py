@@ -29,7 +29,7 @@ NOT_STARTED = "This call did not run, because it could not be recorded. Tell the
 LATEST = "(SELECT max(seq) FROM records WHERE call_id = ?)"
 _HAS_MOVED = f"SELECT 1 WHERE coalesce({LATEST}, 0) <> ?"  # nosec B608
 _START = f"INSERT INTO running VALUES ({LATEST}, ?)"  # nosec B608
-_STOP = "DELETE FROM running WHERE seq IN (SELECT seq FROM records WHERE call_id = ?)"
+_STOP = "DELETE FROM running WHERE seq = ?"
 _IS_OVER = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM runs WHERE run_id = ?)"
 
 
@@ -84,8 +84,8 @@ def move(
     if starts:
         owner = store.database.owner_id()
         statements = (Statement(_START, (entry.call_id, owner)), *statements)
-    elif entry.kind == "outcome":
-        statements = (Statement(_STOP, (entry.call_id,)), *statements)
+    elif entry.kind == "outcome" and after:
+        statements = (Statement(_STOP, (after,)), *statements)
     change = Change((entry, *more), checks, statements, durable, charges, spends=starts)
     try:
         record = store.commit(change)[0]
@@ -119,7 +119,8 @@ def finish(store: Store, started: Record, status: str, body: JsonObject) -> Reco
     It also follows `unknown`: a process that only lost its connection still has the last word.
     """
     try:
-        return move(store, started.followed_by("outcome", status, body))
+        stop = [Statement(_STOP, (started.seq,))]
+        return move(store, started.followed_by("outcome", status, body), statements=stop)
     except BaseException:
         _end_later(store, started, status, body)
         raise

@@ -56,6 +56,8 @@ class Transaction:
         return self.all([Statement(statement, parameters)])[0]
 
     def all(self, statements: Sequence[Statement]) -> list[list[Row]]:
+        if not self.waiting:
+            return self._connection.run(statements)
         waiting, self.waiting = self.waiting, []
         return self._connection.run([*waiting, *statements])[len(waiting) :]
 
@@ -85,9 +87,8 @@ class Batcher(Generic[T]):
 
     def run(self, item: T) -> Any:
         job = Job(item)
-        with self._lock:
-            self._waiting.append(job)
-        while batch := self._take(job):
+        self._waiting.append(job)
+        while not job.done and (batch := self._take(job)):
             try:
                 self._work(batch)
             except BaseException as error:
@@ -110,7 +111,8 @@ class Batcher(Generic[T]):
                 self._finished.wait()
             if job.done:
                 return []
-            batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
+            batch = self._waiting[:MAX_BATCH]
+            del self._waiting[: len(batch)]
             self._busy = True
             return batch
 
@@ -232,6 +234,10 @@ class Database(ABC):
     @abstractmethod
     def settled(self) -> int:
         """The number of a recent record, below which no other will ever appear."""
+
+    @abstractmethod
+    def check_in_place(self) -> None:
+        """Within a transaction: raises if what it writes could not be found again."""
 
     @abstractmethod
     def flush(self) -> None:

@@ -9,7 +9,7 @@ from sandbox.store.database import Sql
 from sandbox.store.keys import Checkpoint, Keys
 from sandbox.store.records import EVERY_RUN, NEVER, select, to_json
 
-HOLDS = (
+_HOLDS = (
     "SELECT 1 FROM records WHERE seq = ?"
     " AND (hash = ? OR EXISTS (SELECT 1 FROM checkpoints WHERE seq = ? AND hash = ?))"
 )
@@ -22,7 +22,7 @@ class Mark(NamedTuple):
     hash: str = ""
 
     def is_in(self, sql: Sql) -> bool:
-        return bool(sql(HOLDS, self * 2))
+        return bool(sql(_HOLDS, self * 2))
 
     def is_kept(self, sql: Sql, keys: Keys | None) -> bool:
         """Whether the log still holds the record, or says why it does not."""

@@ -178,6 +178,9 @@ class Postgres(Database):
             under_way.intersection_update(self.read(_APPENDING.sql))
         return int(last)
 
+    def check_in_place(self) -> None:
+        """A database that is dropped ends its connections."""
+
     def flush(self) -> None:
         """Every commit is durable already."""
 

@@ -24,6 +24,8 @@ from sandbox.store.records import (
 from sandbox.store.schema import HAS_STATUS, IS_RUN
 from sandbox.text import did_you_mean, one_line
 
+FEW_CALLS = 500
+
 # Not `=`, which PostgreSQL takes to be rare, and then sorts all matches to find the first few.
 _IS_LATEST = "seq >= (SELECT max(seq) FROM records later WHERE later.call_id = records.call_id)"
 _LATEST = (
@@ -119,7 +121,14 @@ def calls_with_text(
     """Each call's records, newest first by the number of the last one that holds the text."""
     conditions, wanted = {"status <> ''": ()}, fulltext.fold(query.text or "")
     more = _filters(query, _LATEST.format("status"), _LATEST.format("time"))
-    for page in _with_text(database, query, context, conditions | more, before):
+    scans = False
+    if context or more:  # if these leave only a few calls, reading them beats the index
+        sql = database.search
+        few = find(sql, query, context, span(sql, query), FEW_CALLS + 1, True)
+        if scans := len(few) <= FEW_CALLS:
+            ids = tuple(call_id for _, call_id in few) or ("none",)
+            more[f"call_id IN ({','.join('?' * len(ids))})"] = ids
+    for page in _with_text(database, query, context, conditions | more, before, scans):
         found = histories(database.search, [(NEVER, record.call_id) for record in page])
         by_call = {history[0].call_id: history for history in found}
         for record in page:
@@ -186,6 +195,7 @@ def _with_text(
     context: Mapping[str, Json],
     conditions: _Conditions,
     before: int,
+    scans: bool = False,
 ) -> Iterator[list[Record]]:
     """Pages of the records that meet the conditions and hold the query's text, newest first."""
     sql, wanted = database.search, fulltext.fold(query.text or "")
@@ -209,7 +219,7 @@ def _with_text(
             among = f"seq IN ({','.join('?' * len(numbers))}) AND {where} ORDER BY seq DESC"
             yield select(sql, among, *numbers, *values)
 
-    expression = None if query.run else fulltext.expression(database, wanted)
+    expression = None if scans or query.run else fulltext.expression(database, wanted)
     for page in look_up(expression) if expression else scan(0, before):
         yield [record for record in page if fulltext.holds(record, wanted)] if wanted else page
 

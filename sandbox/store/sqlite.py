@@ -221,12 +221,14 @@ class Sqlite(Database):
             own.run([Statement(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")])
             own.durable = durable
         own.run(_BEGIN)
-        # SQLite would go on writing to files that nobody can open any more.
-        files = [] if self.read_only else self._files()
-        if files != (own.files or files):
-            raise self.failure(_GONE)
-        own.files = files
+        if not (own.files or self.read_only):
+            own.files = self._files()
         return []
+
+    def check_in_place(self) -> None:
+        # SQLite would go on writing to files that nobody can open any more.
+        if self._files() != cast(_Connection, self._calls.connection).files:
+            raise self.failure(_GONE)
 
     def _begin_snapshot(self) -> list[Statement]:
         return [Statement("BEGIN")]

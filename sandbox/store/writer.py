@@ -7,6 +7,7 @@ trip, or two if it has to read first.
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 from sandbox import forks
@@ -14,13 +15,13 @@ from sandbox.errors import StoreError
 from sandbox.models import Charge
 from sandbox.store.budgets import Spending
 from sandbox.store.database import Batcher, Database, Job, Row, Sql, Statement, Transaction, Unmet
-from sandbox.store.head import HOLDS, Mark, read_head
+from sandbox.store.head import Mark, read_head
 from sandbox.store.keys import Key, Keys
 from sandbox.store.records import COLUMNS, RUNNING, Entry, Record, now, to_json
 from sandbox.store.signer import Signer
 
 _APPEND = f"INSERT INTO records ({COLUMNS}) VALUES ({{next_seq}}{', ?' * 12}, ''){{returning}}"  # nosec B608
-_MAY_WRITE = "SELECT 1 FROM signer WHERE key = ? AND restored = 0"
+_HOLDS = "SELECT 1 FROM records WHERE seq = ? AND hash = ?"
 
 
 class Check(NamedTuple):
@@ -90,7 +91,7 @@ class Writer:
         self._excused = {Mark()}  # records that are gone for a reason that the log gives
 
     def _commit_all(self, jobs: list[Job[Change]]) -> None:
-        for together in _rounds(jobs):
+        for together in _rounds(jobs) if len(jobs) > 1 else (jobs,):
             try:
                 self._commit(together)
             except Unmet:
@@ -104,29 +105,32 @@ class Writer:
 
     def _commit(self, jobs: list[Job[Change]]) -> None:
         key, signer = self._keys.current, self.signer
-        durable, locks, charged = False, set(), []
+        durable, locks = False, []
+        checks: list[Check] = []
+        charges: list[tuple[str, Charge]] = []
         for job in jobs:
-            durable |= job.item.durable
-            locks.add(job.item.run_id)
-            charged += [(job.item.run_id, charge) for charge in job.item.charges]
-        spending = Spending(charged) if charged else None
-        marks = {signer.written}
-        if durable or not signer.written.seq:
-            marks.add(read_head(self._database.head_file).written)
-        marks -= self._excused
+            change = job.item
+            durable |= change.durable
+            locks.append(change.run_id)
+            checks += change.checks
+            charges += zip(repeat(change.run_id), change.charges)
+        spending = Spending(charges) if charges else None
+        guard = self._guard(key, checks, durable)
+        records: list[Record] = []
+        statements: list[Statement] = []
+        errors = []
         try:
-            with self._database.transaction(durable, locks.union(spending or ())) as sql:
-                sql.waiting.append(Statement(_MAY_WRITE, (key.public,), True))
-                sql.waiting += [Statement(HOLDS, mark * 2, True) for mark in marks]
-                errors, writes = _admit(sql, [job.item for job in jobs], spending)
-                records = [
-                    record
-                    for job, error in zip(jobs, errors, strict=True)
-                    if error is None
-                    for record in job.item.records
-                ]
-                appends = [self._sealed(record, key) for record in records]
-                numbers = sql.commit([*appends, *writes])
+            with self._database.transaction(durable, [*locks, *(spending or ())]) as sql:
+                if checks or durable:  # as for every decision: something will depend on it
+                    self._database.check_in_place()
+                failed = _read(sql, guard, bool(checks), spending)
+                for job in jobs:
+                    errors.append(error := _refusal(job.item, failed, spending))
+                    if error is None:
+                        records += job.item.records
+                        statements += job.item.statements
+                statements += spending.statements if spending else ()
+                numbers = sql.commit(self._appends(records, key) + statements)
         except BaseException:
             self._id, self._count = new_writer(), 0  # nobody knows how far the old one got
             raise
@@ -139,9 +143,34 @@ class Writer:
             if signer.is_idle:
                 signer.wake()
 
-    def _sealed(self, record: Record, key: Key) -> Statement:
-        self._count += 1
-        return Statement(self._append, _seal(record, key, self._id, self._count))
+    def _appends(self, records: list[Record], key: Key) -> list[Statement]:
+        appends = []
+        for record in records:
+            self._count += 1
+            appends.append(Statement(self._append, _seal(record, key, self._id, self._count)))
+        return appends
+
+    def _guard(self, key: Key, checks: list[Check], durable: bool) -> Statement:
+        """Gives a row only if this process may write, with a column for each check that fails.
+
+        The key must be in force, and the log must hold what was last written. Before anything
+        that has effects, that goes for the machine's other processes too.
+        """
+        marks = [self.signer.written]
+        if durable or not marks[0].seq:
+            marks.append(read_head(self._database.head_file).written)
+        columns, holds = "", ""
+        values: list[object] = []
+        for check in checks:
+            columns += f"EXISTS ({check.sql}), "
+            values += check.parameters
+        values.append(key.public)
+        for mark in marks:
+            if mark not in self._excused:
+                holds += f" AND EXISTS ({_HOLDS})"
+                values += mark
+        may_write = f"SELECT {columns}1 FROM signer WHERE key = ? AND restored = 0{holds}"  # nosec B608
+        return Statement(may_write, values)
 
 
 def new_writer() -> str:
@@ -171,33 +200,38 @@ def _seal(r: Record, key: Key, writer: str, number: int) -> Row:
     return (r.time, *names, r.text, r.hash, r.seal, writer, number, r.salt)
 
 
-def _admit(
-    sql: Transaction, changes: list[Change], spending: Spending | None
-) -> tuple[list[BaseException | None], list[Statement]]:
-    """Why each change may not be made, if so; and what to write besides the records."""
-    reads = [Statement(check.sql, check.parameters) for each in changes for check in each.checks]
+def _read(
+    sql: Transaction, guard: Statement, has_checks: bool, spending: Spending | None
+) -> Iterator[object]:
+    """Whether each check fails. If there is nothing to learn, the guard goes with the writes."""
+    if not (has_checks or spending):
+        sql.waiting.append(Statement(guard.sql, guard.parameters, required=True))
+        return iter(())
+    rows, *answers = sql.all([guard, *(spending.queries() if spending else ())])
+    if not rows:
+        raise Unmet
     if spending:
-        reads += spending.queries()
-    answers = iter(sql.all(reads) if reads else ())
-    failed = [[check.error for check in each.checks if next(answers)] for each in changes]
-    if spending:
-        spending.read(answers, sql)
-    errors: list[BaseException | None] = []
-    writes: list[Statement] = []
-    for change, failures in zip(changes, failed, strict=True):
-        error = failures[0] if failures else None
-        if error is None and spending and change.charges:
-            error = spending.take(change.run_id, change.charges, change.spends)
-        errors.append(error() if isinstance(error, type) else error)
-        if error is None:
-            writes += change.statements
-    return errors, [*writes, *spending.statements] if spending else writes
+        spending.read(iter(answers), sql)
+    return iter(rows[0])
+
+
+def _refusal(
+    change: Change, failed: Iterator[object], spending: Spending | None
+) -> Exception | None:
+    """Why the change may not be made. It takes one value of `failed` for each of its checks."""
+    error = None
+    for check in change.checks:
+        if next(failed):
+            error = error or check.error
+    if error is None and spending:
+        return spending.take(change.run_id, change.charges, change.spends)
+    return error() if isinstance(error, type) else error
 
 
 def _rounds(jobs: list[Job[Change]]) -> Iterator[list[Job[Change]]]:
     """All checks of a commit come before its writes. So a change that could depend on an earlier
     one waits for the next commit."""
-    while len(jobs) > 1:
+    while jobs:
         first: list[Job[Change]] = []
         later: list[Job[Change]] = []
         touched: set[tuple[str, str]] = set()
@@ -214,5 +248,3 @@ def _rounds(jobs: list[Job[Change]]) -> Iterator[list[Job[Change]]]:
             touched |= calls if calls and is_routine else {*calls, whole_run}
         yield first
         jobs = later
-    if jobs:
-        yield jobs

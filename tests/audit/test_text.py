@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sandbox import tool
 from sandbox.audit import AuditLog, Query, matches
 from sandbox.audit.export import verify_jsonl
-from sandbox.store import Change, Entry, fulltext, open_store
+from sandbox.store import Change, Entry, fulltext, open_store, search
 from tests.gate.bank import tamper
 from tests.store.test_formats import exported
 
@@ -76,7 +76,9 @@ def test_the_index_misses_nothing_that_reading_finds(location, monkeypatch):
         check()
 
 
-def test_pages_totals_and_runs(executor):
+@pytest.mark.parametrize("few", [0, 500])
+def test_pages_totals_and_runs(executor, monkeypatch, few):
+    monkeypatch.setattr(search, "FEW_CALLS", few)
     log, made = AuditLog(executor.store), []
     for number, tenant in enumerate("aab"):
         started = datetime.now(UTC)

@@ -20,6 +20,7 @@ import pytest
 
 from sandbox import CallInfo, Executor, audit, tool
 from sandbox.store import open_store, postgres, pruning, schema, signer, sqlite
+from sandbox.store.database import Transaction
 from sandbox.store.records import as_moment
 from sandbox.store.tokens import Role, Tokens
 
@@ -162,7 +163,7 @@ def linger():
 def kills(*upkeep):
     """Each victim takes up the same run a little before the last effect, and is killed.
 
-    Beside its calls, it does one of the `upkeep` jobs over and over.
+    With `upkeep`, it does one of those jobs beside its calls, and is killed within the job.
     """
     signer.INTERVAL = 0.003  # so that kills also land in the signing
     postgres.LEASE = 0.05
@@ -174,9 +175,7 @@ def kills(*upkeep):
         if random.random() < 0.1:  # some die while they start up
             os.write(working, b".")
         executor = open_executor(approver=lambda _: True)
-        run = executor.resume(run_id)
-        if upkeep:
-            threading.Thread(target=keep_up, args=[random.choice(upkeep), executor]).start()
+        run, jobs = executor.resume(run_id), random.sample(upkeep, bool(upkeep))
         for number in itertools.count(max(0, position.value - 2)):
             tool_name = "confined" if number % 400 == 50 else "act"
             arguments = {"name": f"{'big' * (number % 3 == 0)}{number}", "seconds": 0.0005}
@@ -184,6 +183,8 @@ def kills(*upkeep):
             if number > position.value:
                 position.value = number
                 os.write(working, b".")
+                if jobs:
+                    threading.Thread(target=keep_up, args=[jobs.pop(), executor]).start()
 
     chance = random.Random(0)
     for _ in range(200):
@@ -191,7 +192,7 @@ def kills(*upkeep):
         process = spawn(victim, writing)
         os.close(writing)
         assert os.read(reading, 1)
-        time.sleep(chance.uniform(0, 0.06 if upkeep else 0.012))
+        process.join(60 if upkeep else chance.uniform(0, 0.012))
         process.kill()
         process.join()
         os.close(reading)
@@ -200,6 +201,15 @@ def kills(*upkeep):
 
 
 def keep_up(job, executor):
+    """Kills its process before or after a random one of the job's first steps."""
+    real, steps, fatal = Transaction.all, itertools.count(), random.randrange(50)
+    own = threading.current_thread()
+
+    def step():
+        if threading.current_thread() is own and next(steps) == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Transaction.all = lambda self, statements: (step(), real(self, statements), step())[1]
     try:
         while True:
             job(executor)

@@ -89,7 +89,8 @@ def test_a_call_is_unknown_once_its_process_is_dead_and_not_before(scene, monkey
 
 
 @pytest.mark.slow
-def test_a_migration_outlasts_kills_and_races(scene, location):
+def test_a_migration_outlasts_kills_and_races(scene, location, monkeypatch):
+    monkeypatch.chdir(scene.folder)
     facts = install(location)
     results = scene.play("kills_during_migration")
     assert Counter(status for each in results for status in each) == {"ok": 25, "denied": 15}
