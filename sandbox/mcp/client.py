@@ -157,6 +157,7 @@ class _Session:
         if connection := self._connection:
             with suppress(ServerFailure):  # nothing has been called yet, so starting anew is safe
                 if connection.is_usable():
+                    connection.link.use_secrets(scope.secrets)
                     return connection.refreshed(self._server.start_seconds, scope)
             connection.close()
         from sandbox.mcp.connection import ServerConnection
@@ -167,6 +168,7 @@ class _Session:
         deadline = time.monotonic() + server.start_seconds
         try:
             link = server.link(self._run_id)
+            link.use_secrets(scope.secrets)
             connection = ServerConnection(link, server.scrub, shakes_hands=shakes_hands)
         except (IsolationError, OSError, Refusal) as error:
             raise ServerFailure(str(error)) from None

@@ -1,9 +1,10 @@
 """What a local and a remote server have in common: a way to reach it, and a cap on what it says."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from sandbox.errors import SandboxError
+from sandbox.grants import PLACEHOLDER, Grants
 from sandbox.models import JsonObject
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ class LoginNeeded(ServerFailure):
 class Link(Protocol):
     def transport(self, on_list_changed: Callable[[], object]) -> "Transport": ...
 
+    def use_secrets(self, secrets: Mapping[str, str]) -> None:
+        """Those that the run brought. Raises ServerFailure if the link lacks one."""
+
     def is_current(self) -> bool: ...
 
     def take_limit(self) -> str | None:
@@ -44,6 +48,11 @@ class Link(Protocol):
         return text
 
     def close(self) -> None: ...
+
+
+def is_per_run(name: str, grants: Grants) -> bool:
+    """Whether a secret of a server at a URL has no value but the one that each run brings."""
+    return PLACEHOLDER + name in grants.secrets[name]
 
 
 class Quota:

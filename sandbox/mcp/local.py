@@ -4,7 +4,7 @@ import asyncio
 import math
 import queue
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -60,6 +60,9 @@ class LocalLink(Link):
                 tasks.start_soon(send_all)
                 yield incoming, outgoing
                 tasks.cancel_scope.cancel()
+
+    def use_secrets(self, secrets: Mapping[str, str]) -> None:
+        self._program.use_secrets(secrets)
 
     def is_current(self) -> bool:
         return not self._has_ended and self._program.is_current()

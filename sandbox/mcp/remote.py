@@ -7,11 +7,16 @@ import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
 from sandbox.grants import Grants
-from sandbox.mcp.link import Link, Quota, Streams
+from sandbox.mcp.link import Link, Quota, ServerFailure, Streams, is_per_run
 from sandbox.models import JsonObject
 from sandbox.redaction import Scrubber
 
 _CONNECT_SECONDS = 10
+_UNCOMPRESSED = {"accept-encoding": "identity"}  # or an answer could pass its quota in one step
+_NO_SECRET = (
+    "it needs {name}, which each run must bring. To pin its tools, use the policy once with {name} "
+    "set in the environment."
+)
 _HOW_TO_SIGN_IN = ". If it uses OAuth, run `sandbox servers login`."
 
 
@@ -24,8 +29,8 @@ class RemoteLink(Link):
         self._url, self._auth = url, auth
         self._tokens: dict[str, str] = {}  # each that was sent, with what stands in for it
         self._scrubber = Scrubber(self._tokens)
-        # A compressed answer could grow far past its quota in one step.
-        self._headers = {**headers, "accept-encoding": "identity"}
+        self._written = headers  # with a ${NAME} for each secret
+        self._headers: dict[str, str] = {}
         self._grants = grants
         self._limit: str | None = None
         self._refusal = ""
@@ -34,12 +39,12 @@ class RemoteLink(Link):
     async def transport(self, on_list_changed: Callable[[], object]) -> AsyncIterator[Streams]:
         timeout = httpx2.Timeout(_CONNECT_SECONDS, read=None, pool=None)
         hooks: dict[str, list[Callable[..., object]]] = {
-            "request": [self._note_token],
+            "request": [self._add_secrets],
             "response": [self._meter],
         }
         async with (
             httpx2.AsyncClient(
-                headers=self._headers, auth=self._auth, timeout=timeout, event_hooks=hooks
+                headers=_UNCOMPRESSED, auth=self._auth, timeout=timeout, event_hooks=hooks
             ) as http,
             streamable_http_client(
                 self._url,
@@ -49,6 +54,16 @@ class RemoteLink(Link):
             ) as streams,
         ):
             yield streams
+
+    def use_secrets(self, secrets: Mapping[str, str]) -> None:
+        headers = dict(self._written)
+        for name, value in self._grants.secrets.items():
+            if is_per_run(name, self._grants):
+                if not (value := secrets.get(name, "")):
+                    raise ServerFailure(_NO_SECRET.format(name=name))
+                self._conceal(value, name)
+            headers = {key: text.replace(f"${{{name}}}", value) for key, text in headers.items()}
+        self._headers = headers
 
     def is_current(self) -> bool:
         return True
@@ -71,10 +86,15 @@ class RemoteLink(Link):
     def close(self) -> None:
         pass
 
-    async def _note_token(self, request: httpx2.Request) -> None:
+    async def _add_secrets(self, request: httpx2.Request) -> None:
+        request.headers.update(self._headers)
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if self._auth and token and token not in self._tokens:
-            self._tokens[token] = "[secret OAuth token]"
+        if self._auth and token:
+            self._conceal(token, "OAuth token")
+
+    def _conceal(self, token: str, name: str) -> None:
+        if token not in self._tokens:
+            self._tokens[token] = f"[secret {name}]"
             self._scrubber = Scrubber(self._tokens)
 
     async def _meter(self, response: httpx2.Response) -> None:

@@ -12,7 +12,7 @@ from sandbox.grants import Destination, Grants
 from sandbox.isolation.backend import BACKENDS
 from sandbox.isolation.job import PACKAGE
 from sandbox.mcp.installation import Installation
-from sandbox.mcp.link import Link
+from sandbox.mcp.link import Link, is_per_run
 from sandbox.mcp.oauth import Login
 from sandbox.models import Isolation
 from sandbox.policy import Policy, ServerPolicy
@@ -59,14 +59,10 @@ def login(entry: ServerPolicy, grants: Grants, folder: Path) -> Login | None:
 
 
 def remote_link(entry: ServerPolicy, grants: Grants, login: Login | None) -> Callable[[str], Link]:
-    headers = dict(entry.headers)
-    for name, secret in grants.secrets.items():
-        headers = {key: value.replace(f"${{{name}}}", secret) for key, value in headers.items()}
-
     def start(run_id: str) -> Link:
         from sandbox.mcp.remote import RemoteLink
 
-        return RemoteLink(str(entry.url), headers, grants, login.stored() if login else None)
+        return RemoteLink(str(entry.url), entry.headers, grants, login.stored() if login else None)
 
     return start
 
@@ -87,9 +83,17 @@ def remote_grants(policy: Policy, entry: ServerPolicy, grants: Grants) -> Grants
         raise policy.error(where, "Keep the password out of the URL. Send it with `headers`.")
     if grants.secrets and url.scheme == "http" and place.host not in _THIS_MACHINE:
         raise policy.error(where, "Its secrets would cross the network unencrypted. Use https.")
-    if entry.network and not any(
-        listed.names(place.host) and place.ports[0] in listed.ports for listed in entry.network
-    ):
+    for name in grants.secrets.keys() & policy.credentials.keys():
+        if not any(_covers(bound, place) for bound in policy.credentials[name]):
+            raise policy.error(where, f"`credentials` does not let {name} go to {place}.")
+        if entry.shared and is_per_run(name, grants):
+            problem = f"Each run brings its own {name}, so runs cannot share a session."
+            raise policy.error((*entry.where, "shared"), problem)
+    if entry.network and not any(_covers(listed, place) for listed in entry.network):
         problem = f"The server is at {place}, which is not listed here. Remove `network`."
         raise policy.error((*entry.where, "network"), problem)
     return replace(grants, network=(place,))
+
+
+def _covers(listed: Destination, place: Destination) -> bool:
+    return listed.names(place.host) and place.ports[0] in (listed.ports or place.ports)

@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 CACHE = platformdirs.user_cache_path("toolcall-sandbox", appauthor=False) / "test-servers"
 UNRULY = """
     echo result fail who environment long image announce read write connect nap chatter children
-    crash ask hog
+    crash ask hog fetch
 """.split()
 
 

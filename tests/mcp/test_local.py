@@ -13,10 +13,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+from starlette.responses import Response
 
 from sandbox.errors import PolicyError
 from sandbox.mcp import client
-from tests.mcp.helpers import eventually, names, records
+from tests.mcp.helpers import eventually, names, records, web_app
 
 HERE = Path(__file__).parent
 both = pytest.mark.parametrize("top", ["isolation: kernel", "isolation: process"])
@@ -157,7 +158,7 @@ def test_cancelling_ends_the_server_and_spares_the_next_call(unruly, tmp_path, t
         napping.cancel()
         return await waiting
 
-    assert asyncio.run(cancel()).content == "next"
+    assert asyncio.run(cancel()).value == "next"
     assert is_gone(first)
 
 
@@ -353,3 +354,20 @@ def test_it_works_in_its_runs_private_copy(unruly, tmp_path):
     assert (tmp_path / "workspace" / "file").read_text() == "old "
     with pytest.raises(PolicyError, match="each run's private copy"):
         unruly(top="workspace: copy", shared=True)
+
+
+def test_it_holds_a_placeholder_and_the_proxy_sends_its_runs_credential(unruly):
+    received = []
+
+    async def app(scope, receive, send):
+        received.append(dict(scope.get("headers", ())).get(b"authorization"))
+        await Response("seen")(scope, receive, send)
+
+    with web_app(lambda port: app) as port:
+        top, network = "credentials: {TOKEN: 127.0.0.1}", [f"127.0.0.1:{port}"]
+        executor = unruly(top=top, network=network, secrets=["TOKEN"])
+        for token in ("token-of-ann", "token-of-bob"):
+            run = executor.start(secrets={"TOKEN": token})
+            assert run.call("fetch", {"x": port}).content == "seen"
+            assert received[-1] == f"Bearer {token}".encode()
+            assert "[secret" not in run.call("environment").content

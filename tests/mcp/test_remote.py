@@ -39,7 +39,7 @@ def site(request):
 def remote(site, make_executor, monkeypatch):
     monkeypatch.setenv("TOKEN", TOKEN)
 
-    def make(tools=None, **keys):
+    def make(tools=None, top="", **keys):
         allowed = {"default": "allow", "after_untrusted": "allow"}
         server = {
             "url": f"http://127.0.0.1:{site.port}/mcp",
@@ -47,7 +47,7 @@ def remote(site, make_executor, monkeypatch):
             "tools": tools or dict.fromkeys(("add", "long", "nap", "change"), allowed),
             **keys,
         }
-        return make_executor(f"servers: {json.dumps({'far': server})}")
+        return make_executor(f"servers: {json.dumps({'far': server})}\n{top}")
 
     return make
 
@@ -155,3 +155,29 @@ def test_an_entry_that_only_seems_safe_does_not_load(make_executor, monkeypatch,
     monkeypatch.setenv("TOKEN", TOKEN)
     with pytest.raises(PolicyError, match=words):
         make_executor(f"servers: {{far: {{{keys}}}}}")  # with no tools, so nothing is contacted
+
+
+def test_each_run_calls_with_the_credential_that_it_brought(remote, site, monkeypatch):
+    bound = "credentials: {TOKEN: 127.0.0.1}"
+    remote(top=bound)  # pins the tools
+    monkeypatch.delenv("TOKEN")
+    executor = remote(top=bound)
+
+    def sent_by(run):
+        site.headers.clear()
+        status = run.call("add", {"a": 1}).status
+        return status, {
+            h[b"authorization"].decode() for h in site.headers if b"content-length" in h
+        }
+
+    ann, bob = (executor.start(secrets={"TOKEN": f"token-of-{name}"}) for name in ("ann", "bob"))
+    assert sent_by(ann) == ("ok", {"Bearer token-of-ann"})
+    assert sent_by(bob) == ("ok", {"Bearer token-of-bob"})
+    assert sent_by(executor.resume(ann.id, secrets={"TOKEN": "new-token"}))[1] == {
+        "Bearer new-token"
+    }
+    assert sent_by(executor.resume(ann.id)) == sent_by(executor.start()) == ("error", set())
+    with pytest.raises(PolicyError, match="cannot share a session"):
+        remote(top=bound, shared=True)
+    with pytest.raises(PolicyError, match="does not let TOKEN go to 127"):
+        remote(top="credentials: {TOKEN: other.test}")

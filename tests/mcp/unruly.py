@@ -51,6 +51,14 @@ def connect(port):
         return "connected"
 
 
+def fetch(port):
+    from http.client import HTTPConnection
+
+    connection = HTTPConnection("127.0.0.1", port, timeout=10)
+    connection.request("GET", "/", headers={"Authorization": f"Bearer {os.environ['TOKEN']}"})
+    return connection.getresponse().read().decode()
+
+
 def nap(seconds):
     write("napping")
     time.sleep(seconds)
@@ -92,6 +100,7 @@ TOOLS = {
     "environment": lambda _: dict(os.environ),
     "long": lambda count: "x" * count,
     "image": None,
+    "fetch": fetch,
     "arguments": None,
     "announce": lambda _: send(method="notifications/tools/list_changed"),
     **{f.__name__: f for f in (read, write, connect, nap, chatter, children, crash, ask, hog)},
