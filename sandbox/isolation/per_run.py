@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 from sandbox.errors import IsolationError
 from sandbox.forks import PerProcess
@@ -23,11 +24,19 @@ class Closable(Protocol):
 T = TypeVar("T", bound=Closable)
 
 
+class _Activity:
+    last_used = 0.0
+
+
+# A run is idle only if none of its things is in use, since one may be running inside another.
+_activities: WeakValueDictionary[str, _Activity] = WeakValueDictionary()
+
+
 class _Entry(Generic[T]):
-    def __init__(self, thing: T) -> None:
+    def __init__(self, thing: T, run_id: str) -> None:
         self.thing = thing
         self.users = 0
-        self.last_used = time.monotonic()
+        self.activity = _activities.setdefault(run_id, _Activity())
 
 
 class _Table(Generic[T]):
@@ -40,7 +49,7 @@ class _Table(Generic[T]):
 class PerRun(Generic[T]):
     """Keeps one thing for each run, and closes it with the run, the executor or an idle time.
 
-    Beyond `most` runs, the thing that has been idle longest is closed to make room.
+    Beyond `most` runs, that of the run that has been idle longest is closed to make room.
     """
 
     def __init__(self, idle: float = IDLE_SECONDS, most: int = MOST_RUNS) -> None:
@@ -58,7 +67,9 @@ class PerRun(Generic[T]):
         with table.lock:
             if self._is_closed:
                 raise IsolationError("the executor was closed")
-            entry = table.by_run.get(run_id) or table.by_run.setdefault(run_id, _Entry(make()))
+            entry = table.by_run.get(run_id) or table.by_run.setdefault(
+                run_id, _Entry(make(), run_id)
+            )
             entry.users += 1
             surplus = self._take_idle(table, 0, len(table.by_run) - self._most)
             self._set_timer(table)
@@ -68,7 +79,7 @@ class PerRun(Generic[T]):
         finally:
             with table.lock:
                 entry.users -= 1
-                entry.last_used = time.monotonic()
+                entry.activity.last_used = time.monotonic()
 
     def has(self, run_id: str) -> bool:
         return run_id in self._tables.get().by_run
@@ -93,7 +104,9 @@ class PerRun(Generic[T]):
         if most <= 0:
             return []
         cutoff = time.monotonic() - seconds
-        unused = sorted((e.last_used, run) for run, e in table.by_run.items() if not e.users)
+        unused = sorted(
+            (e.activity.last_used, run) for run, e in table.by_run.items() if not e.users
+        )
         return [table.by_run.pop(run) for used, run in unused[:most] if used <= cutoff]
 
     def _set_timer(self, table: _Table[T]) -> None:

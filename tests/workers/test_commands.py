@@ -1,10 +1,14 @@
 """`run_command` with input, a timeout of its own, and in the background."""
 
+import socket
 import subprocess
 import sys
 import time
 
 import pytest
+
+from sandbox.store import open_store
+from sandbox.store.records import select
 
 POLICY = """
 workdir: workspace
@@ -167,3 +171,30 @@ def test_a_refusal_by_the_wall_names_what_is_granted(command, tmp_path):
     assert str(tmp_path / "workspace") in result.content
     assert "sandbox" not in call("cat", "missing").content
     assert "sandbox" not in call("echo", "Permission denied").content
+
+
+@pytest.mark.parametrize("ending", ["run", "executor"])
+def test_a_connection_after_the_last_check_is_recorded(start, tmp_path, ending):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        executor = start(keys=f'network: ["127.0.0.1:{port}"]')
+        run = executor.start()
+        dial = f"import socket; socket.create_connection(('127.0.0.1', {port})).send(b'\\\\0' * 99)"
+        background(run, f'until [ -e go ]; do sleep 0.02; done; python -c "{dial}"')
+        (tmp_path / "workspace/go").touch()
+        listener.settimeout(20)
+        listener.accept()[0].close()
+    {"run": run, "executor": executor}[ending].close()
+    with open_store() as store:
+        (record,) = select(store.read, "kind = 'connections' AND run_id = ?", run.id)
+    assert [(each["port"], each["allowed"]) for each in record.body["connections"]] == [
+        (port, True)
+    ]
+
+
+def test_in_a_private_copy_it_works_on_the_copy(make_executor, tmp_path):
+    run = make_executor("workspace: copy" + POLICY % "").start()
+    command = background(run, "echo made > file")
+    assert run.call("check_command", command | {"wait": 10}).value["exit_code"] == 0
+    assert run.call("run_command", {"argv": ["cat", "file"]}).value["stdout"] == "made\n"
+    assert not (tmp_path / "workspace/file").exists()

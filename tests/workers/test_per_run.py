@@ -43,6 +43,16 @@ def test_an_idle_one_is_closed_and_a_busy_one_is_not():
     things.close()
 
 
+def test_using_one_of_a_runs_things_keeps_its_others():
+    things, others = PerRun(most=2), PerRun()
+    active, idle = used(things, "active"), used(things, "idle")
+    used(others, "active")
+    used(things, "new")
+    assert (active.closed, idle.closed) == (False, True)
+    things.close()
+    others.close()
+
+
 def test_the_one_idle_longest_makes_room():
     things = PerRun(most=3)
     with things.use("busy", Thing) as busy:

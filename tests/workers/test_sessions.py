@@ -58,11 +58,31 @@ def test_the_calls_of_one_turn_run_in_order(session):
     assert "[1, 2, 3]" in session().start().execute(calls)[-1]["content"]
 
 
-@pytest.mark.parametrize("code", ["while True: pass", "import os; os._exit(3)"])
-def test_a_timeout_or_crash_says_that_the_variables_are_lost(session, isolation, code):
+def test_what_children_print_is_returned_once(session, isolation):
+    run = session("limits: {processes: 4}", isolation=isolation).start()
+    code = """
+        import os
+        print("own")
+        os.system("echo program >&2")
+        if not os.fork():
+            print("fork")
+            os._exit(0)
+        os.wait()
+    """
+    assert step(run, code).value["output"].split()[-2:] == ["program", "fork"]
+    assert step(run, "os.system('echo next')").value["output"] == "next\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [("while True: pass", "timeout"), ("import os; os._exit(3)", "process ended")],
+)
+def test_a_timeout_or_crash_says_that_the_variables_are_lost(session, isolation, code, cause):
     run = session("limits: {timeout: 1s, cpu: 20s}", isolation=isolation).start()
     step(run, "x = 1")
-    assert LOST in step(run, code).content
+    lost = step(run, code).content
+    assert LOST in lost
+    assert cause in lost
     after = step(run, "x")
     assert "NameError" in after.content
     assert NEW in after.content

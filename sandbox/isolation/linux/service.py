@@ -36,6 +36,7 @@ class KernelSession:
         self._pool, self._worker = pool, worker
         self._turn = threading.Lock()
         self._ended = threading.Event()
+        self._scope: Scope | None = None  # of its latest call
         worker.stays = True
         worker.meter()
         worker.channel.settimeout(timeout)  # unlike a fresh worker, it may not be reading
@@ -44,9 +45,9 @@ class KernelSession:
     def run(self, call: Call, context: Mapping[str, Json], scope: Scope) -> Ending:
         with self._turn:
             if self.ending:
-                return replace(self.ending, connections=drain(self._worker.connections))
+                return replace(self.ending)
             self._worker.run_id, self._worker.secrets = call.run_id, scope.secrets
-            ending = Ending()
+            self._scope, ending = scope, Ending()
             try:
                 with scope.on_cancel(self._worker.cancel):
                     ending = self._worker.exchange(messages.request(call, context))
@@ -67,6 +68,9 @@ class KernelSession:
             self._pool.finish(self._worker)
             self._worker.await_end(ending)
             self.ending = Ending(limit=ending.limit, problem=ending.problem)
+            self._worker.is_recorded = True
+            if (late := drain(self._worker.connections)) and self._scope:
+                self._scope.record_late(late)
 
     def _watch(self) -> None:
         """Between calls, its threads and children keep to its limits too."""
@@ -79,8 +83,9 @@ class KernelSession:
                     limit = worker.limit or worker.meter().passed_limit()
                     if limit or worker.cancelled or worker.has_died():
                         self._end(Ending(limit=limit))
-        finally:
-            self.close()  # if the meter has failed, nothing may run on unwatched
+        except Exception:
+            self.close()  # nothing may run on unwatched
+            raise
 
 
 class Service:

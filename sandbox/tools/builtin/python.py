@@ -8,7 +8,7 @@ import traceback
 from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from types import CodeType, ModuleType
-from typing import Any
+from typing import IO, Any
 
 from sandbox.errors import LimitReached
 from sandbox.output import Capture
@@ -33,6 +33,7 @@ class _Interpreter:
         self.steps = 0
         self.output = Capture(setup.limits.output * 4 // 5)
         self.stream = self.output.as_stream()
+        self._child_output: IO[bytes] | None = None
         self._is_restricted = setup.options["restricted"]
         if self._is_restricted:
             self._names = restricted.names(setup)
@@ -49,16 +50,35 @@ class _Interpreter:
                 value = _shown(self._names.pop(_VALUE, None))
         except MemoryError:
             raise LimitReached("memory") from None
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             if not isinstance(error, SystemExit) or error.code:
                 if "matplotlib.pyplot" in sys.modules:
                     import_module(_CHARTS).discard()
-                raise CodeError(_describe(error, filename, self.output.take())) from error
+                raise CodeError(_describe(error, filename, self._printed())) from error
             value = None
-        result = {"output": self.output.take(), "value": value}
+        result = {"output": self._printed(), "value": value}
         if "matplotlib.pyplot" in sys.modules and (charts := import_module(_CHARTS).take()):
             result["charts"] = charts
         return result
+
+    def capture_children(self) -> None:
+        """Programs and forks write to descriptors 1 and 2, which would lead nowhere."""
+        import tempfile
+
+        self._child_output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        for descriptor in (1, 2):
+            os.dup2(self._child_output.fileno(), descriptor)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=_print_to_descriptor)
+
+    def _printed(self) -> str:
+        if self._child_output and self._child_output.seek(0, os.SEEK_END):
+            self._child_output.seek(0)
+            while chunk := self._child_output.read(1 << 16):
+                self.output.write(chunk)
+            self._child_output.seek(0)
+            self._child_output.truncate()
+        return self.output.take()
 
     def _compile(self, code: str, filename: str) -> CodeType:
         tree = ast.parse(code, filename)
@@ -82,7 +102,10 @@ def run_python(setup: Setup, code: str) -> dict[str, Any]:
         code: The code to run.
     """
     global _interpreter
-    _interpreter = _interpreter or _Interpreter(setup)
+    if not _interpreter:
+        _interpreter = _Interpreter(setup)
+        if setup.limits.processes:
+            _interpreter.capture_children()
     return _interpreter.run(code)
 
 
@@ -94,6 +117,11 @@ def prepare(setup: Setup) -> None:
 
 def warm_up(setup: Setup) -> object:
     return _Interpreter(setup).run("import math\nprint([math.pi * n for n in range(2)])\n{'a': 1}")
+
+
+def _print_to_descriptor() -> None:
+    stream = os.fdopen(1, "w", buffering=1, errors="replace", closefd=False)
+    sys.stdout = sys.stderr = stream
 
 
 def _shown(value: object, depth: int = 0) -> object:
