@@ -20,6 +20,8 @@ from sandbox.workspace.tree import CHUNK, LINK, Tree, folders_above, kind_of
 
 BLOCK = 4096  # the least that a file counts for
 _CLOCK_TICK = 0.01
+_READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +60,9 @@ class _Maker:
         self._tracked_folders: set[str] = set()
         self._left_out: set[str] = set()
         self._hidden_inodes: set[tuple[int, int]] = set()
-        self._files: list[tuple[str, bool]] = []  # each with whether its folder is ignored
+        self._hidden_targets: list[str] = []  # the folders that hidden links lead to
+        self._folders: list[tuple[str, list[str], bool]] = []  # with its files, and if ignored
+        self._settable = os.stat(top).st_mode  # the permissions that the umask lets through
         self._environments: list[str] = []
         source = Tree(origin.top)
         self._ignore = Ignore(lambda p: source.text(p, LONGEST_RULES), self.manifest.checkouts)
@@ -74,8 +78,8 @@ class _Maker:
             waiting += self._list(*waiting.pop())
         with ThreadPoolExecutor(1) as beside:
             sizes = beside.map(self._copy_history, self.manifest.checkouts)
-            for path, is_ignored in self._files:
-                self._copy_listed(path, is_ignored)
+            for folder in self._folders:
+                self._copy_files(*folder)
             self.size += sum(sizes)
         for path in environment.relocate(self._origin.top, self._to[:-1], self._environments):
             self.manifest.files.pop(path, None)
@@ -99,6 +103,8 @@ class _Maker:
             self.manifest.ignored.append(folder)
         if environment.is_environment(folder, entries):
             self._environments.append(folder)
+        files: list[str] = []
+        self._folders.append((folder, files, is_ignored))
         for name, entry in entries.items():
             path = prefix + name
             if not self._admits(entry) or (
@@ -112,7 +118,7 @@ class _Maker:
                 self.size += BLOCK
                 subfolders.append((path, is_ignored))
             elif entry.is_file():
-                self._files.append((path, is_ignored))
+                files.append(name)
         return subfolders
 
     def _is_ignored(self, folder: str) -> bool:
@@ -129,6 +135,8 @@ class _Maker:
             with suppress(OSError):
                 found = entry.stat()
                 self._hidden_inodes.add((found.st_dev, found.st_ino))
+            if entry.is_symlink() and entry.is_dir():
+                self._hidden_targets.append(os.path.realpath(path))
             return False
         return self._origin.top in self._granted or any(
             inside(path, grant) or inside(grant, path) for grant in self._granted
@@ -176,46 +184,53 @@ class _Maker:
         if not is_ignored:
             self._remember(path, os.lstat(self._to + path), state)
 
-    def _copy_listed(self, path: str, is_ignored: bool) -> None:
-        digest = None if is_ignored else hashlib.sha256()
-        made = self._copy(self._from + path, self._to + path, digest)
-        if made is None:
-            self._left_out.add(path)
-        elif digest:
-            self._remember(path, made, kind_of(made.st_mode) + digest.hexdigest())
-
     def _remember(self, path: str, made: os.stat_result, state: str) -> None:
         self.manifest.files[path] = (made.st_ino, made.st_ctime_ns, state, path in self._tracked)
 
-    def _copy(
-        self, source: str, target: str, digest: "hashlib._Hash | None"
-    ) -> os.stat_result | None:
-        """Like `shutil.copy2`, but it hashes on the way, and takes half as long for small files."""
+    def _copy_files(self, folder: str, names: list[str], is_ignored: bool) -> None:
+        prefix = folder and f"{folder}/"
+        if any(inside(self._from + folder, target) for target in self._hidden_targets):
+            self._left_out.add(folder)
+            return
+        with Tree(self._from).folder(folder) as source, Tree(self._to).folder(folder) as target:
+            for name in names:
+                try:
+                    reader = os.open(name, _READING, dir_fd=source)
+                except (PermissionError, FileNotFoundError) as error:
+                    log.warning("%s was left out of the copy: %s", prefix + name, error.strerror)
+                    self._left_out.add(prefix + name)
+                    continue
+                try:
+                    self._copy_file(reader, target, prefix, name, is_ignored)
+                finally:
+                    os.close(reader)
+
+    def _copy_file(
+        self, reader: int, folder: int, prefix: str, name: str, is_ignored: bool
+    ) -> None:
+        """Like `shutil.copy2`, but it hashes on the way, and makes fewer system calls."""
+        found = os.fstat(reader)
+        left, mode = found.st_size, found.st_mode & 0o777
+        if (found.st_dev, found.st_ino) in self._hidden_inodes:
+            self._left_out.add(prefix + name)
+            return
+        self.size += max(left, BLOCK)
+        if self.size > self._room:
+            raise NoRoom
+        digest = None if is_ignored else hashlib.sha256()
+        writer = os.open(name, _CREATING, mode, dir_fd=folder)
         try:
-            reader = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except (PermissionError, FileNotFoundError) as error:
-            log.warning("A file was left out of the copy: %s", error)
-            return None
-        try:
-            found = os.fstat(reader)
-            if (found.st_dev, found.st_ino) in self._hidden_inodes:
-                return None
-            self.size += max(found.st_size, BLOCK)
-            if self.size > self._room:
-                raise NoRoom
-            writer = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            try:
-                left = found.st_size
-                while left > 0 and (chunk := os.read(reader, min(left, CHUNK))):
-                    left -= len(chunk)
-                    if digest:
-                        digest.update(chunk)
-                    while chunk:
-                        chunk = chunk[os.write(writer, chunk) :]
-                os.fchmod(writer, found.st_mode & 0o777)
-                os.utime(writer, ns=(found.st_atime_ns, found.st_mtime_ns))
-                return os.fstat(writer)
-            finally:
-                os.close(writer)
+            while left > 0 and (chunk := os.read(reader, min(left, CHUNK))):
+                left -= len(chunk)
+                if digest:
+                    digest.update(chunk)
+                while chunk:
+                    chunk = chunk[os.write(writer, chunk) :]
+            if mode & ~self._settable:
+                os.fchmod(writer, mode)
+            os.utime(writer, ns=(found.st_atime_ns, found.st_mtime_ns))
+            if digest:
+                state = kind_of(found.st_mode) + digest.hexdigest()
+                self._remember(prefix + name, os.fstat(writer), state)
         finally:
-            os.close(reader)
+            os.close(writer)

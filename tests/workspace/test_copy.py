@@ -63,11 +63,12 @@ def test_git_holds_no_version_of_a_hidden_file(project, sh):
 
 
 def test_other_names_of_a_hidden_file_lead_nowhere(project, sh):
-    project.write({"z/.env": "canary", "settings": "canary"})
+    project.write({"z/.env": "canary", "settings": "canary", "cloud/key": "canary"})
+    (project.root / ".aws").symlink_to("cloud")
     os.link(project.root / "z/.env", project.root / "alias")
     (project.root / ".envrc").symlink_to("settings")
     (project.root / "link").symlink_to(project.root / "z/.env")
-    assert sh(project.start(), "cat alias settings link || true") == ""
+    assert sh(project.start(), "cat alias settings link cloud/key || true") == ""
 
 
 @pytest.mark.parametrize("kind", ["submodule", "worktree", "subfolder", "borrowed", "detached"])
