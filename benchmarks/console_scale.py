@@ -31,13 +31,12 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["SANDBOX_KEYS"] = str(folder / "keys")
-        bodies = audit_scale.store_time(folder)
         policy = folder / "asks.yaml"
         policy.write_text("version: 1\ntools: {calculator: ask}")
         locations = options.postgres or [str(folder / f"{n}.db") for n in ("small", "large")]
         tokens = []
         for location, size in zip(locations, (audit_scale.SMALL, options.records), strict=True):
-            tokens.append(audit_scale.fill(location, size, *bodies))
+            tokens.append(audit_scale.fill(location, size))
             request = ask(location, policy)
         audit_scale.PAGES.remove("/")  # which now only leads to the oldest request
         audit_scale.PAGES += [f"/inbox/{request}", f"/calls/{request}", "/pulse"]
