@@ -69,6 +69,6 @@ def test_the_public_names():
         [sys.executable, "-c", "from sandbox import *; print(*(n for n in dir() if n[0] != '_'))"]
     )
     assert names.decode().strip() == (
-        "Agent Answer ApprovalRequest CallInfo Executor Result Run SandboxError Status Tool "
+        "Agent Answer ApprovalRequest CallInfo Executor Media Result Run SandboxError Status Tool "
         "ask_in_terminal tool"
     )
