@@ -36,6 +36,9 @@ def answer_request(access: AccessOrRelay, call_id: str, new: bodies.NewAnswer) -
 
 
 @router.post("/{call_id}/withdraw", response_model=ApprovalRequest)
-def withdraw_approval(access: AccessOrRelay, call_id: str, who: bodies.Relayed) -> Response:
+def withdraw_approval(
+    access: AccessOrRelay, call_id: str, who: bodies.Relayed | None = None
+) -> Response:
     """Take back an approval that has not been used. The request then waits again."""
-    return json_response(access.on_behalf_of(who.on_behalf_of, call_id).withdraw(call_id).as_json())
+    person = access.on_behalf_of(who.on_behalf_of if who else None, call_id)
+    return json_response(person.withdraw(call_id).as_json())

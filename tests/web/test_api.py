@@ -186,6 +186,7 @@ def test_answers_fit_the_openapi_document(server):
         jsonschema_rs.validate({**schema, "components": document["components"]}, response.json())
 
 
+@pytest.mark.slow
 def test_overload_is_refused_and_approvers_still_get_in(shop):
     server = shop.serve("--max-requests", 2)
     run = server.start()

@@ -156,6 +156,7 @@ def test_a_key_stays_with_its_request_when_the_inbox_changes(page, server):
     assert server.proceed(run, second)["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_a_late_answer_does_not_pass_to_the_next_request(page, server):
     run = server.start()
     first, second = (server.call(run, "pay", amount=n) for n in (501, 502))
@@ -168,6 +169,7 @@ def test_a_late_answer_does_not_pass_to_the_next_request(page, server):
     assert [request["id"] for request in server.inbox()] == [second["id"]]
 
 
+@pytest.mark.slow
 def test_repeated_held_and_stray_keys_approve_nothing_further(page, server):
     run = server.start()
     first, second = (server.call(run, "pay", amount=n) for n in (501, 502))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import pexpect
+import pytest
 
 from sandbox import Executor
 from sandbox.audit import AuditLog
@@ -40,6 +41,7 @@ def test_a_port_in_use_is_named(cli):
     assert done.returncode == 1 and "Change --host or --port" in done.stderr
 
 
+@pytest.mark.slow
 def test_first_tokens_go_to_a_terminal_and_never_to_a_file(shop):
     shop.store = str(shop.folder / "new.db")
     output = shop.serve().output.read_text()
@@ -65,6 +67,7 @@ def test_the_console_alone_answers_for_a_library_user(shop):
     assert server.api("GET", "/v1/tools").status_code == 404
 
 
+@pytest.mark.slow
 def test_stopping_lets_calls_end_and_signs_the_log(shop):
     server = shop.serve()
     run = server.start()
@@ -83,6 +86,7 @@ def test_stopping_lets_calls_end_and_signs_the_log(shop):
     assert report.ok and report.signed == report.records
 
 
+@pytest.mark.slow
 def test_https_under_an_allowed_name(shop):
     certificate, key = shop.folder / "cert.pem", shop.folder / "key.pem"
     options = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
@@ -110,6 +114,7 @@ class Model(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps({"choices": [{"message": message}]}).encode())
 
 
+@pytest.mark.slow
 def test_the_node_example(server):
     command = [need("node"), ROOT / "examples/node/agent.mjs", "Pay the shop."]
     with HTTPServer(("127.0.0.1", 0), Model) as model:

@@ -28,7 +28,7 @@ def test_an_approval_can_be_withdrawn_until_it_is_used(server):
     path, approver = f"/v1/approvals/{call['id']}/withdraw", server.shop.approver
     server.answer(call).raise_for_status()
     assert server.api("POST", path, {}).status_code == 403
-    revision = server.api("POST", path, {}, approver).json()["revision"]
+    revision = server.api("POST", path, token=approver).json()["revision"]
     assert server.proceed(run, call)["status"] == "pending"
     server.answer(call, revision=revision).raise_for_status()
     assert server.proceed(run, call)["status"] == "ok"

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.programs import need
 
 PAGE = (Path(__file__).parents[2] / "docs" / "http-api.md").read_text("utf-8")
@@ -28,7 +30,8 @@ def test_the_first_call_gives_the_reply_that_is_shown(shop):
     assert json.loads(re.sub(r"call_[0-9a-f]+", "call_…", reply)) == json.loads(REPLY)
 
 
+@pytest.mark.slow
 def test_the_token_commands(shop):
     said = bash(shop, TOKENS)
-    assert re.search(r'on-call +approver .*"north"', said)
+    assert re.search(r'on-call +approver in finance .*"north"', said)
     assert re.search(r"Revoked token_\w+: on-call", said)

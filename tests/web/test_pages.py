@@ -10,6 +10,7 @@ import pytest
 from tests.web.shop import tool_call, until
 
 
+@pytest.mark.slow
 def test_an_altered_record_shows_and_fails_verification(shop):
     server = shop.serve()
     run = server.start()
@@ -131,6 +132,7 @@ def test_an_edited_call_keeps_why_it_asked(server):
     assert "args.amount &gt; 100" in text.split("Why it asked")[1].split("</section>")[0]
 
 
+@pytest.mark.slow
 def test_a_long_run_opens_at_the_call_that_led_there_and_all_of_it_can_be_read(server):
     run = server.start("The first words.")
     long = {"source": "untrusted", "text": "word " * 2000 + "THE END"}
@@ -218,3 +220,17 @@ def test_a_call_says_what_vouched_for_it(server):
     assert (
         "bakery" in server.page(f"/calls/{call['id']}").text.split("What vouched for it")[1][:300]
     )
+
+
+@pytest.mark.slow
+def test_an_erased_run_says_so_and_is_not_taken_for_tampering(server, cli):
+    run = server.start("My address is Hidden Lane.")
+    call = server.call(run, "pay", amount=500, to="Hidden Lane")
+    server.answer(call, for_run=True).raise_for_status()
+    server.proceed(run, call)
+    assert "Hidden Lane" in server.page("/log?text=hidden").text
+    assert cli("audit", "erase", "-y", "--run", run, "--store", server.shop.store).returncode == 0
+    for path in ("/runs", f"/runs/{run}", "/log", f"/calls/{call['id']}"):
+        text = server.page(path).raise_for_status().text
+        assert "erased" in text.lower() and "Hidden Lane" not in text and ">altered<" not in text
+    assert "Hidden Lane" not in server.page("/log?text=hidden").text

@@ -6,6 +6,7 @@ import pytest
 
 from sandbox.audit import AuditLog
 from sandbox.store import open_store
+from tests.web import test_pages
 from tests.web.shop import Shop, until
 
 BUDGET = 30
@@ -65,6 +66,7 @@ def test_two_replicas_serve_one_run_while_one_is_killed(shop):
         assert page.status_code == 200 and "does not verify" not in page.text
 
 
+@pytest.mark.slow
 def test_signing_out_ends_a_copied_cookie_on_every_replica(shop):
     first, second = replicas(shop)
     run = first.start()
@@ -77,3 +79,13 @@ def test_signing_out_ends_a_copied_cookie_on_every_replica(shop):
     assert first.proceed(run, call)["status"] == "pending"
     second.page(f"/inbox/{call['id']}", {"answer": "approve"}, session=other)
     assert first.proceed(run, call)["status"] == "ok"
+
+
+@pytest.mark.slow
+def test_search_paging_and_metrics_on_postgresql(shop):
+    server = shop.serve()
+    test_pages.test_search_filters_and_pages(server)
+    test_pages.test_search_finds_and_marks_what_is_shown(server)
+    test_pages.test_a_time_range_is_read_in_the_readers_zone(server)
+    test_pages.test_the_pulse_tells_a_tenant_nothing_of_others(server)
+    test_pages.test_metrics(server)
