@@ -6,10 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from sandbox.approvals import Stop, Stops
-from sandbox.gate.consent import pauses, standing
 from sandbox.gate.gate import Gate, Permitted
 from sandbox.gate.recorder import keyed_id
 from sandbox.gate.states import RunState, Waiting
+from sandbox.gate.waiting import drop, pauses, standing
 from sandbox.models import Event, Json, JsonObject, Result, Status, ToolCall
 from sandbox.redaction import map_text
 from sandbox.scope import Scope
@@ -121,7 +121,7 @@ class Run:
     def drop(self, key: str, position: int) -> Result:
         """Give up one call of the batch with this key, and say how it stands."""
         with Scope().deferring_interrupts():
-            return self._gate.pipeline.consent.drop(keyed_id(self.id, key, position))
+            return drop(self._store, keyed_id(self.id, key, position))
 
     async def acall(self, name: str, arguments: object = None, *, key: str | None = None) -> Result:
         return (await self.aresults([ToolCall(str(name), arguments)], key=key))[0]

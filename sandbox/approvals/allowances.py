@@ -21,7 +21,7 @@ class Allowances:
         self._tokens = Tokens(store)
 
     def in_force(self, run_id: str | None) -> list[Record]:
-        records = allowances.unrevoked(self._store.read, run_id).values()
+        records = self._unrevoked(run_id).values()
         return [each for each in records if not self.has_lapsed(each.body | {"time": each.time})]
 
     def has_lapsed(self, who: Person) -> bool:
@@ -29,8 +29,7 @@ class Allowances:
         return self._tokens.is_revoked(who["approver"], who.get("token"), as_datetime(who["time"]))
 
     def of_tool(self, run_id: str, definition: str) -> list[Record]:
-        same = (each for each in self.in_force(run_id) if each.body["definition"] == definition)
-        return list(filter(self._store.is_intact, same))
+        return [each for each in self.in_force(run_id) if each.body["definition"] == definition]
 
     def grant(self, stored: StoredRequest, only: str, who: Person) -> list[Entry]:
         """The record of a new allowance, unless the run has it already."""
@@ -50,7 +49,7 @@ class Allowances:
 
     def revocations(self, run_id: str, allowance_id: str, who: Person) -> list[Entry]:
         """For this allowance, and for the run's others that cover some of the same calls."""
-        records = allowances.unrevoked(self._store.read, run_id)
+        records = self._unrevoked(run_id)
         if (record := records.get(allowance_id)) is None:
             return []
         return [
@@ -58,6 +57,9 @@ class Allowances:
             for its_id, other in records.items()
             if _overlap(record, other)
         ]
+
+    def _unrevoked(self, run_id: str | None) -> dict[str, Record]:
+        return allowances.unrevoked(self._store.read, run_id, self._store.is_intact)
 
 
 def covers(only: str, allowed: JsonObject, offered: Mapping[str, JsonObject]) -> bool:

@@ -6,6 +6,7 @@ record holds a digest of that row, so the row cannot change unnoticed.
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from sandbox.approvals import people
 from sandbox.approvals.people import Person
 from sandbox.approvals.preview import SeenFile
 from sandbox.approvals.values import ApprovalRequest, Returned, describe_scope
-from sandbox.errors import ApprovalError
+from sandbox.errors import ApprovalError, RunError
 from sandbox.models import Call, JsonObject, Quorum
 from sandbox.store import Entry, Store, calls, requests, runs
 from sandbox.store.records import APPROVED, Record, as_datetime, digest, now, to_json
@@ -35,7 +36,7 @@ class Content:
     diff: str | None
     definition: str
     sensitive: list[str]
-    allowable: bool  # whether an allowance may cover such a call
+    allowable: bool = False  # only in format 1
     file: list[Any] | None = None  # a `SeenFile`
     terms: JsonObject | None = None  # of the tool, to tell which changes void the request
     policy: str = ""  # a digest of the policy's path
@@ -43,6 +44,7 @@ class Content:
     quorums: list[list[Any]] = field(default_factory=list)
     scopes: dict[str, JsonObject] = field(default_factory=dict)  # "" is the widest
     behind: list[str] = field(default_factory=list)  # the calls of its reply that must go first
+    over_budget: bool = False  # the approver is told that it passes a budget
     approvals: list[Person] = field(default_factory=list)
     revision: int = 0
     edit: JsonObject = field(default_factory=dict)  # the fields that differ for the edited call
@@ -66,6 +68,10 @@ class StoredRequest:
     @property
     def quorums(self) -> list[Quorum]:
         return _quorums(self.content.edit.get("quorums", self.content.quorums))
+
+    @property
+    def is_over_budget(self) -> bool:
+        return bool(self.content.edit.get("over_budget", self.content.over_budget))
 
     @property
     def approvals(self) -> list[Person]:
@@ -107,19 +113,23 @@ def pack(
 
 def unpack(store: Store, row: RequestRow) -> StoredRequest:
     record = next((r for r in calls.history(store.read, row.call_id) if r.seq == row.seq), None)
-    if not (record and _fits(row, record) and store.is_intact(record)):
+    opening = None
+    with suppress(RunError):
+        opening = runs.opening(store.read, row.run_id)
+    is_whole = record and opening and store.is_intact(record) and store.is_intact(opening)
+    if not (record and opening and is_whole and _fits(row, record)):
         raise ApprovalError(
             f"The request {row.call_id} was altered in the store. Run `sandbox audit verify`."
         )
     content = Content(**json.loads(row.private))
-    context = runs.opening(store.read, row.run_id).body["context"]
+    context = opening.body["context"]
     return StoredRequest(_shown(row, content, record.tool, context), row, record, content)
 
 
 def _shown(row: RequestRow, content: Content, tool: str, context: JsonObject) -> ApprovalRequest:
     if row.edited is not None:
-        edit = {"arguments": json.loads(row.edited), "diff": None, "scopes": {}, **content.edit}
-        content = replace(content, **edit)
+        edit = {"arguments": json.loads(row.edited), "diff": None, **content.edit}
+        content = replace(content, **edit | {"scopes": {}, "returned": None})
     file_changed = (
         content.file and content.diff is not None and SeenFile(*content.file).has_changed()
     )

@@ -11,7 +11,8 @@ from sandbox.approvals.values import as_json
 from sandbox.errors import SandboxError
 from sandbox.models import Json, JsonObject
 from sandbox.store import Entry, Store, calls, runs, stops
-from sandbox.store.stops import ANY
+from sandbox.store.records import as_datetime
+from sandbox.store.stops import ANY, StopRow
 from sandbox.store.tokens import Token
 from sandbox.text import one_line
 
@@ -47,7 +48,7 @@ class Stops:
     def __init__(self, store: Store, context: Mapping[str, Json] | None = None) -> None:
         self._store = store
         self._context = dict(context or {})
-        self._known: dict[str, Stop] = {}  # a stop never changes
+        self._known: dict[StopRow, Stop] = {}  # a stop never changes
 
     def stop(
         self,
@@ -66,8 +67,7 @@ class Stops:
             runs.opening(self._store.read, run_id, self._context)
         stop_id = f"stop_{os.urandom(6).hex()}"
         body |= {"id": stop_id, "reason": reason[:1000], **people.person(by, token, typed)}
-        stops.add(self._store, Entry("stop", "", body, stop_id))
-        return self._read(stop_id)
+        return self._read(stops.add(self._store, Entry("stop", "", body, stop_id)))
 
     def lift(
         self,
@@ -97,11 +97,11 @@ class Stops:
 
     def on(self, run_id: str, tool: str) -> Iterator[Stop]:
         """Those that concern this run and tool, if the run's context matches too."""
-        return map(self._read, stops.ids(self._store.read, run_id, tool))
+        return map(self._read, stops.in_force(self._store.read, run_id, tool))
 
     def list(self) -> list[Stop]:
-        ids = stops.ids(self._store.read)
-        self._known = known = {each: self._known.get(each) or self._read(each) for each in ids}
+        rows = stops.in_force(self._store.read)
+        self._known = known = {row: self._known.get(row) or self._read(row) for row in rows}
         found = sorted(known.values(), key=lambda stop: stop.created)
         return [each for each in found if runs.pairs(self._context) <= runs.pairs(each.context)]
 
@@ -115,8 +115,10 @@ class Stops:
             raise SandboxError("That context is outside the one that you may act on.")
         return {"run_id": run_id, "tool": tool, "context": self._context | entries}
 
-    def _read(self, stop_id: str) -> Stop:
-        record = calls.history(self._store.read, stop_id)[0]
-        names = ("run_id", "tool", "context", "approver", "reason")
-        run_id, tool, context, by, reason = (record.body[name] for name in names)
-        return Stop(stop_id, run_id, tool, context, by, reason, record.when)
+    def _read(self, row: StopRow) -> Stop:
+        """The row says what is stopped, so damage to the record lifts nothing."""
+        by, reason, created = "an altered record", "", as_datetime(0)
+        for record in calls.history(self._store.read, row.id)[:1]:
+            if self._store.is_intact(record):
+                by, reason, created = record.body["approver"], record.body["reason"], record.when
+        return Stop(row.id, row.run_id, row.tool, json.loads(row.context), by, reason, created)

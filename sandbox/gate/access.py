@@ -8,7 +8,9 @@ from sandbox.errors import InvalidArguments
 from sandbox.gate.states import Judged
 from sandbox.grants import Destination
 from sandbox.policy.addresses import destination
+from sandbox.registry import Registry
 from sandbox.store import Entry
+from sandbox.tools.builtin.catalog import facts_of
 
 TOOL = "request_access"
 
@@ -50,3 +52,19 @@ def opening(state: Judged) -> Entry:
 def opened(allowances: Allowances, run_id: str) -> tuple[Destination, ...]:
     hosts = {record.body["only"] for record in allowances.of_tool(run_id, TOOL)}
     return tuple(destination(host.removeprefix("host:")) for host in sorted(hosts))
+
+
+def tools_with_hosts(registry: Registry) -> list[str]:
+    """The tools to which `request_access` opens hosts."""
+    facts = {name: facts_of(offer.builtin) for name, offer in registry.offers.items()}
+    can_open = any(offer.builtin == TOOL for offer in registry.offers.values())
+    return [name for name, f in facts.items() if can_open and (f.runs_code or f.checks_hosts)]
+
+
+def reach(state: Judged, registry: Registry) -> list[str]:
+    """What the call can touch, with the hosts that it opens or that are open to it."""
+    if state.offer.builtin == TOOL:
+        host, tools = state.call.arguments["host"], ", ".join(tools_with_hosts(registry))
+        return [f"opens {host} to {tools or 'no tool'}, which can send it all that they can read"]
+    hosts = (f"connects to {host}, opened for this run" for host in state.scope.opened_hosts)
+    return [*hosts, *state.offer.reach()]

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,9 +9,10 @@ from sandbox.approvals import Approver, Stops
 from sandbox.errors import InvalidArguments, OverBudget, Refusal, RunError, StoreError
 from sandbox.forks import PerProcess
 from sandbox.gate import access
-from sandbox.gate.consent import CHANGED, Consent, Void, uncapped
+from sandbox.gate.consent import CHANGED, Consent, Void, over_budget, uncapped
 from sandbox.gate.recorder import Recorder, new_id
 from sandbox.gate.states import Judged, Parsed, Received, Waiting
+from sandbox.gate.waiting import Follower
 from sandbox.gate.watcher import Watcher
 from sandbox.models import Call, Outcome, Result, Status, Verdict
 from sandbox.registry import Offer, Registry
@@ -49,7 +49,9 @@ class Pipeline:
         self._watcher = watcher
         self.registry = registry
         self.recorder = Recorder(store, registry)
-        self.consent = Consent(store, registry, self.recorder, approver)
+        self.consent = Consent(store, registry, self.recorder)
+        self._follower = Follower(store, registry, self.recorder, approver)
+        self._with_hosts = access.tools_with_hosts(registry)
         self.successor: Pipeline | None = None  # after a reload
         self._lasting = {name for name in registry.offers if _may_outlive_calls(registry, name)}
 
@@ -70,12 +72,7 @@ class Pipeline:
             state = self._decide(state, offer, call)
             if state.decision.verdict is Verdict.DENY:
                 raise Refusal(state.decision.reason)
-            offer.check_ready(run.id, scope)
-            scope.secrets = run.secrets
-            if offer.builtin:
-                scope.record_late = partial(self.recorder.late_connections, run, call)
-            if offer.name in self.consent.get_hosts:
-                scope.opened_hosts = self.consent.opened_hosts(run.id)
+            self._prepare(state)
             # 4. Approve, and record the decision.
             if isinstance(admitted := self._admit(state), Waiting):
                 return admitted
@@ -110,7 +107,7 @@ class Pipeline:
                 state = self._error(first, _CANCELLED)
             while not isinstance(state, Result):
                 if isinstance(state, Waiting):
-                    state = self.consent.follow(state)
+                    state = self._follower.follow(state)
                     continue
                 # In this order, so that a reload either sees the call or is seen by it.
                 under_way[id(first)] = self, state
@@ -143,16 +140,22 @@ class Pipeline:
 
     def request_ahead(self, state: Received, behind: Sequence[str]) -> bool:
         """Ask about a call before its turn. In any doubt, it is left for its turn."""
-        with suppress(Refusal, calls.Overtaken, stops.MayBeStopped):
-            return not state.refused and self.consent.request_ahead(self.judged(state), behind)
-        return False
+        try:
+            judged = self.judged(replace(state, scope=state.scope.part()))
+            if state.refused or judged.decision.verdict is not Verdict.ASK:
+                return False
+            self._prepare(judged)
+            return self.consent.request_ahead(judged, behind)
+        except Exception as error:
+            log.debug("%s is left for its turn: %s", state.id, type(error).__name__)
+            return False
 
     def close(self) -> None:
         self.consent.close()
         self.registry.close()
 
     def _offer(self, state: Received) -> Offer:
-        if state.approval is not None and not self.consent.holds(state.approval):
+        if state.approval is not None and not self.consent.describer.still_fits(state.approval):
             raise Void(CHANGED)
         if offer := self.registry.offers.get(name := state.sent.name):
             return offer
@@ -177,22 +180,33 @@ class Pipeline:
         decision = judge.decide(call, run.context, memory[1])
         return Judged(**vars(state), call=call, offer=offer, decision=decision)
 
+    def _prepare(self, state: Judged) -> None:
+        """Give the call what belongs to its run. Raises Refusal if the tool could not run."""
+        run, scope, offer = state.run, state.scope, state.offer
+        scope.secrets = run.secrets
+        if offer.builtin:
+            scope.record_late = partial(self.recorder.late_connections, run, state.call)
+        if offer.name in self._with_hosts:
+            scope.opened_hosts = access.opened(self.consent.allowances, run.id)
+        offer.check_ready(run.id, scope)
+
     def _admit(self, state: Judged) -> tuple[Call, Record] | Waiting:
         """The call with the record of its start, or else the request that it waits for."""
-        if state.approval is not None:
-            if isinstance(call := self.consent.confirm(state, state.approval), Waiting):
-                return call
-            return call, self.recorder.start(uncapped(state), None)
+        approval, consent = state.approval, self.consent
         try:
+            if approval is not None:
+                if isinstance(call := consent.confirm(state, approval), Waiting):
+                    return call
+                state = uncapped(state) if approval.is_over_budget else state
+                return call, self.recorder.start(state, None)
             asks = state.decision.verdict is Verdict.ASK
-            allowance = self.consent.allowance(state) if asks else None
+            allowance = consent.allowance(state) if asks else None
             if asks and allowance is None:
-                return self.consent.request(state)
+                return consent.request(state)
             return state.call, self.recorder.start(state, allowance)
         except OverBudget as spent:
-            if not any(charge.asks for charge in state.decision.charges):
-                raise
-            return self.consent.request(state, over_budget=str(spent))
+            state = over_budget(state, spent)
+            return consent.ask_again(state, approval) if approval else consent.request(state)
 
     def _look_up(self, state: Received) -> Received | Waiting | Result:
         """The log was not as the steps assumed: the call is a repeat, or lost a race."""

@@ -17,15 +17,17 @@ _LONGEST = 300  # characters of a scope's key
 
 
 def is_allowable(state: Judged, tool: ToolPolicy) -> bool:
-    if state.offer.builtin in _ONE_BY_ONE:
+    if state.over_budget or state.offer.builtin in _ONE_BY_ONE:
         return False
     matched = (rule for rule in tool.rules if rule.record in state.decision.rules)
     return not any(rule.always or rule.approvers for rule in matched)
 
 
-def scopes(state: Judged, tool: ToolPolicy, grants: Grants) -> dict[str, JsonObject]:
+def scopes(state: Judged, tool: ToolPolicy) -> dict[str, JsonObject]:
     """By key. Each says which `calls` it covers, and the reasons `why` that they may ask for."""
-    grounds = list(state.decision.grounds)
+    if not is_allowable(state, tool):
+        return {}
+    grounds, grants = list(state.decision.grounds), state.offer.grants_in(state.run.id)
     arguments = {n: v for n, v in state.call.arguments.items() if not tool.is_sensitive(n)}
     found = {}
     narrower = [*_destination(state.call.arguments, tool)]

@@ -56,6 +56,7 @@ class Judged(Parsed):
     call: Call
     offer: "Offer"
     decision: Decision
+    over_budget: bool = False  # it asks because of a budget with `over: ask`
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,13 +55,17 @@ class Watcher:
             self.replaced.pop().close()
 
     def _watch(self) -> None:
+        is_failing = False
         while not (self._closed.wait(PERIOD) or self._store.database.closed):
             try:
                 self._close_replaced()
                 if self.calls or self._lasting:
                     self._end_stopped(self._stops.list())
+                is_failing = False
             except Exception as error:  # the thread must live on until the store is back
-                log.warning("Stops cannot be checked just now: %s", error)
+                if not (is_failing or self._closed.is_set()):
+                    log.warning("Stops cannot be checked just now: %s", error)
+                is_failing = True
 
     def _close_replaced(self) -> None:
         replaced = set(self.replaced)  # first, so that every call of these is seen below

@@ -1,6 +1,6 @@
 """Requests for approval. Each has a row until its call has started or ended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sandbox.models import Charge, Json, Status
@@ -38,10 +38,12 @@ def of_run(sql: Sql, run_id: str) -> list[Record]:
     return [last for (call_id,) in rows if (last := calls.latest(sql, call_id))]
 
 
-def of_other_versions(store: Store, policy: str, version: str) -> list[str]:
-    """The unanswered requests that name this policy, but not this version of it."""
-    rows = (find(store, call_id) for call_id in unanswered(store.read, {}))
-    return [r.call_id for r in rows if r and policy in r.private and version not in r.private]
+def all_unanswered(store: Store) -> Iterator[RequestRow]:
+    """A few at a time, so that large ones do not fill the memory."""
+    after = 0
+    while page := _rows(store, "status = 'pending' AND seq > ?", (after,), limit=50):
+        yield from page
+        after = page[-1].seq
 
 
 def unanswered(
@@ -124,9 +126,12 @@ def end(store: Store, last: Record, content: str) -> None:
     calls.move(store, entry, after=last.seq, statements=[deletion(last.call_id)], durable=True)
 
 
-def _rows(store: Store, condition: str, values: Sequence[object]) -> list[RequestRow]:
+def _rows(
+    store: Store, condition: str, values: Sequence[object], limit: int = 1
+) -> list[RequestRow]:
     """What cannot be decrypted is left as it is, and then fails to fit its record."""
-    rows = store.read(f"SELECT * FROM requests WHERE {condition} ORDER BY seq", values)  # nosec B608
+    query = f"SELECT * FROM requests WHERE {condition} ORDER BY seq LIMIT ?"  # nosec B608
+    rows = store.read(query, (*values, limit))
     return [
         RequestRow(
             *row, store.decrypt(private) or private, edited and (store.decrypt(edited) or edited)

@@ -4,6 +4,7 @@ import pytest
 
 from sandbox import Answer, Status, tool
 from sandbox.errors import ApprovalError
+from sandbox.models import ToolCall
 from sandbox.store.tokens import Role, Tokens
 from tests.gate.bank import POLICY, tamper
 
@@ -54,8 +55,17 @@ def test_an_allowance_moved_to_another_run_in_the_database_does_not_count(bank):
     other = bank.start()
     allow(bank, bank.executor.start(), {"amount": 200})
     tamper(bank.executor.store, "UPDATE records SET run_id = ? WHERE kind = 'allowance'", other.id)
-    assert len(bank.approvals.allowances(other.id)) == 1
+    assert bank.approvals.allowances(other.id) == []
     assert other.call("pay", {"amount": 300}).status is Status.PENDING
+
+
+@pytest.mark.parametrize("change", ["body = '{}'", "body = 'x'", "time = 'noon'"])
+def test_a_damaged_revocation_brings_no_allowance_back(bank, change):
+    run = bank.start()
+    bank.approvals.revoke(allow(bank, run, {"amount": 200}).id)
+    tamper(bank.executor.store, f"UPDATE records SET {change} WHERE kind = 'revocation'")
+    assert bank.approvals.allowances() == []
+    assert run.call("pay", {"amount": 300}).status is Status.PENDING
 
 
 def test_a_revoked_allowance_asks_again(bank, location):
@@ -230,6 +240,25 @@ def test_a_budget_that_asks_lets_each_further_call_through_by_approval_alone(ban
         assert run.call("pay", {"amount": amount}).status is Status.OK
     assert run.call("pay", {"amount": 2}).status is Status.DENIED  # by the budget that does not ask
     assert [amount for _, amount in bank.paid] == [101, 101, 99, 102, 1]
+
+
+def test_an_approval_passes_no_budget_that_its_approver_was_not_told_of(bank):
+    run, calls = bank.start(BUDGETED), [ToolCall("pay", {"amount": n}) for n in (101, 102, 103)]
+    first, _, last = run.results(calls, key="k")
+    bank.approvals.approve(first.id, for_run=True)  # which approves the other two as well
+    assert [result.status for result in run.results(calls, key="k")] == ["ok", "ok", "pending"]
+    assert "budget" in bank.approvals.get(last.id).why[-1]
+    bank.approvals.approve(last.id)
+    assert run.proceed(last.id).status is Status.OK
+
+
+def test_an_edit_that_passes_a_budget_is_asked_about_again(bank):
+    run = bank.start(BUDGETED)
+    waiting = run.call("pay", {"amount": 101})
+    bank.approvals.edit(waiting.id, {"amount": 900})
+    assert run.proceed(waiting.id).status is Status.PENDING
+    bank.approvals.approve(waiting.id)
+    assert (run.proceed(waiting.id).status, bank.paid) == ("ok", [("ann", 900)])
 
 
 def test_a_budget_that_asks_takes_no_negative_amount(bank):

@@ -212,6 +212,15 @@ def test_a_request_altered_in_the_database_does_not_run(bank, location, change):
     assert "altered" in result.content
 
 
+def test_a_request_whose_runs_context_was_altered_is_not_shown(bank):
+    waiting = bank.start(context={"user": "eve"}).call("pay", BIG)
+    change = "UPDATE records SET body = replace(body, 'eve', 'ann') WHERE kind = 'run'"
+    tamper(bank.executor.store, change)
+    assert bank.approvals.list() == []
+    with pytest.raises(ApprovalError, match="altered"):
+        bank.approvals.approve(waiting.id)
+
+
 def test_an_approval_forged_without_the_key_does_not_count(bank, location, tmp_path):
     run = bank.start()
     waiting = run.call("pay", BIG)

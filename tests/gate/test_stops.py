@@ -11,7 +11,7 @@ from sandbox.approvals import Stops
 from sandbox.errors import RunError, SandboxError
 from sandbox.models import ToolCall
 from sandbox.store import open_store
-from tests.gate.bank import SMALL, wait_for
+from tests.gate.bank import SMALL, tamper, wait_for
 
 NAPS = """
 workdir: workspace
@@ -111,6 +111,14 @@ def test_a_background_command_ends_with_its_run(make_executor, tmp_path, how):
         assert reader.read() is None  # the command holds the other end
         executor.stop(run_id=run.id) if how == "stop" else run.close()
         wait_for(lambda: reader.read() == b"")
+
+
+def test_a_stop_whose_record_is_damaged_holds_and_can_be_lifted(bank):
+    run = bank.start()
+    bank.executor.stop(tool="pay")
+    tamper(bank.executor.store, "UPDATE records SET body = '{}' WHERE kind = 'stop'")
+    assert run.call("pay", SMALL).status is Status.DENIED
+    assert bank.executor.lift(tool="pay")[0].by == "an altered record"
 
 
 def test_a_missing_value_does_not_come_to_mean_everything(bank):
