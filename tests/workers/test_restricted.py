@@ -63,7 +63,6 @@ def test_the_new_names_open_nothing_else_even_with_no_wall(restricted, tmp_path)
         "open('../canary').read()",
         "open('in/note', 'r+').write('x')",
         "open(3).read()",
-        "open('in/note', opener=lambda *_: 3).read()",
         "import io; io.open('../canary').read()",
         "from io import open; open('../canary').read()",
         "from io import *; open('../canary').read()",
@@ -74,5 +73,6 @@ def test_the_new_names_open_nothing_else_even_with_no_wall(restricted, tmp_path)
         "import contextlib; contextlib.os",
     ]:
         assert call(code).status == "error", code
+    assert call("open('in/note', opener=lambda *_: 0).read()").value["value"] == "hello"
     assert "It may read: in, out" in call("open('../canary')").content
     assert (tmp_path / "workspace/in/note").read_text() == "hello"

@@ -105,7 +105,8 @@ def _opener(setup: Setup) -> object:
     def guarded_open(file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
         """Opens only what is granted, even where there is no wall."""
         resolve = setup.writable if set(mode) & set("wax+") else setup.readable
-        return open(resolve(os.fsdecode(file)), mode, *more, **options, opener=None)
+        options["opener"] = None  # one could hand back any descriptor
+        return open(resolve(os.fsdecode(file)), mode, *more, **options)
 
     return guarded_open
 
