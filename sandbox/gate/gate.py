@@ -3,7 +3,7 @@
 import contextvars
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,8 @@ from typing import TypeVar
 from sandbox.approvals import Approver
 from sandbox.errors import InvalidArguments
 from sandbox.forks import PerProcess
-from sandbox.gate.ordering import MOST_TOGETHER, Order, Turn
+from sandbox.gate.batch import Batch
+from sandbox.gate.ordering import MOST_TOGETHER
 from sandbox.gate.pipeline import Pipeline
 from sandbox.gate.recorder import keyed_id, new_id
 from sandbox.gate.states import Received, RunState, Waiting
@@ -24,7 +25,6 @@ from sandbox.scope import Scope
 from sandbox.store import Change, Entry, Store
 from sandbox.tools.arguments import parse
 
-SIDE_BY_SIDE = 8
 MAX_THREADS = 256
 MAX_BATCHES = 10_000  # of async callers, under way or queued
 _WIND_DOWN = 2.0  # seconds for a cancelled call to end its worker and write its record
@@ -34,7 +34,6 @@ _HOLDS_SECRET = "The arguments hold one of the run's secrets. Leave it out."  # 
 
 T = TypeVar("T")
 Permitted = Callable[[], bool] | None
-Batch = list[Received | Waiting]
 
 
 class Gate:
@@ -60,19 +59,20 @@ class Gate:
         batch = [self._receive(run, call, scope, key, n) for n, call in enumerate(calls)]
         with scope.deferring_interrupts():
             if len(batch) > 1:
-                return self._in_order(batch, scope, permitted)
-            return [_finish(self._take(_checked(each, each, permitted))) for each in batch]
+                refusal = partial(_refusal, permitted)
+                return Batch(self, self._readers.get(), batch, scope).results(refusal)
+            return [self._result(_refusal(permitted, each) or each) for each in batch]
 
     def carry_on(self, state: Received | Waiting) -> Result:
         with state.scope.deferring_interrupts():
-            return _finish(self._take(state))
+            return self._result(state)
 
     def hold(self, run: RunState, call: ToolCall, key: str | None, behind: Sequence[str]) -> Result:
         received = self._receive(run, call, Scope(), key)
         with received.scope.deferring_interrupts():
             if 0 < len(behind) < MOST_TOGETHER and self.pipeline.request_ahead(received, behind):
-                return _finish(self._take(Waiting(received.id, run, received.scope, held=True)))
-            return _finish(self._take(replace(received, held=True)))
+                return self._result(Waiting(received.id, run, received.scope, held=True))
+            return self._result(replace(received, held=True))
 
     def refuse(self, run: RunState, call: ToolCall, status: Status, content: str) -> Result:
         return self.carry_on(replace(self._receive(run, call, Scope()), refused=(status, content)))
@@ -137,48 +137,10 @@ class Gate:
             return Received(new_id(), run, call, scope, refused=refused)
         return Received(keyed_id(run.id, key, position), run, call, scope, after=0, refused=refused)
 
-    def _in_order(self, sent: list[Received], scope: Scope, permitted: Permitted) -> list[Result]:
-        """Steps 1 to 4 stay in this thread, so prompts, budgets and the log keep the order."""
-        order, batch = Order(), Batch(sent)
-        results: list[Result | Future[Result]] = []
-        try:
-            for position, received in enumerate(sent):
-                turn = order.turn(self.pipeline.registry.judge.keeps_order(received.sent.name))
-                turn.wait()
-                if len(results) >= SIDE_BY_SIDE:
-                    _awaited(results[-SIDE_BY_SIDE])
-                state = _checked(received, batch[position], permitted)
-                state = replace(state, scope=scope.part(), held=turn.held)
-                if isinstance(state, Received):
-                    state = replace(state, ask_for_rest=partial(self._ask_ahead, batch, position))
-                steps = self._take(state)
-                if result := next(steps):
-                    turn.end(result)
-                    results.append(result)
-                elif turn.alone or received is sent[-1]:  # no thread is needed
-                    results.append(_finish(steps, turn))
-                else:
-                    in_context = contextvars.copy_context().run
-                    results.append(self._readers.get().submit(in_context, _finish, steps, turn))
-            return list(map(_awaited, results))
-        except BaseException:
-            scope.cancel()
-            raise
+    def _result(self, state: Received | Waiting) -> Result:
+        return next(filter(None, self.take(state)))
 
-    def _ask_ahead(self, batch: Batch, position: int, pending_id: str) -> None:
-        """Make the requests of the calls behind a pending one, so that a person sees them all."""
-        pipeline, behind = self.pipeline, [pending_id]
-        for later in range(position + 1, min(len(batch), position + MOST_TOGETHER)):
-            if isinstance(state := batch[later], Waiting):
-                return  # an earlier call has done this
-            if pipeline.registry.judge.keeps_order(state.sent.name):
-                if pipeline.request_ahead(state, behind):
-                    batch[later] = Waiting(state.id, state.run, state.scope, ask=True)
-                elif state.after is None:
-                    return  # with no key, a held call never runs, so nothing can follow it
-                behind = [*behind, state.id]
-
-    def _take(self, state: Received | Waiting) -> Iterator[Result | None]:
+    def take(self, state: Received | Waiting) -> Iterator[Result | None]:
         # The application may be without OpenTelemetry, or still be importing it.
         if not hasattr(trace := sys.modules.get("opentelemetry.trace"), "use_span"):
             return self.pipeline.take(state)
@@ -187,11 +149,11 @@ class Gate:
         return traced(trace, self.pipeline, state)
 
 
-def _checked(sent: Received, state: Received | Waiting, permitted: Permitted) -> Received | Waiting:
+def _refusal(permitted: Permitted, call: Received) -> Received | None:
     if permitted is None or permitted():
-        return state
+        return None
     # It is logged without its key, so that another caller can still make it.
-    return replace(sent, id=new_id(), after=None, refused=(Status.DENIED, _NOT_PERMITTED))
+    return replace(call, id=new_id(), after=None, refused=(Status.DENIED, _NOT_PERMITTED))
 
 
 def _scrubbed(call: ToolCall, scrub: Callable[[str], str]) -> ToolCall | None:
@@ -203,17 +165,3 @@ def _scrubbed(call: ToolCall, scrub: Callable[[str], str]) -> ToolCall | None:
     if (clean := map_text(parts, scrub)) == parts:
         return None
     return replace(call, name=clean[0], arguments=clean[1], provider_id=clean[2])
-
-
-def _finish(steps: Iterator[Result | None], turn: Turn | None = None) -> Result:
-    result = None
-    try:
-        result = next(filter(None, steps))
-        return result
-    finally:
-        if turn is not None:
-            turn.end(result)
-
-
-def _awaited(result: Result | Future[Result]) -> Result:
-    return result if isinstance(result, Result) else result.result()

@@ -150,3 +150,19 @@ def test_a_key_does_not_pass_to_arguments_that_are_not_json(bank):
     run = bank.start()
     assert run.call("balance", "{}", key="k").status is Status.OK
     assert run.call("balance", '{"cut": ', key="k").status is Status.INVALID
+
+
+def test_a_read_does_not_wait_for_the_answer_to_a_later_call(make_executor):
+    has_run = threading.Event()
+
+    @tool
+    def look(name: str) -> None:
+        """Reads."""
+        has_run.set()
+
+    policy = """
+    tools:
+      look: {default: allow, runs_in: host, effects: false, rules: [{ask: args.name == "b"}]}
+    """
+    run = make_executor(policy, look, approver=lambda _: has_run.wait(20)).start()
+    assert statuses(run.results([ToolCall("look", {"name": n}) for n in "abc"])) == ["ok"] * 3
