@@ -6,6 +6,8 @@ that travels the other way is ever a pickle.
 
 from __future__ import annotations
 
+from struct import Struct
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -13,18 +15,21 @@ if TYPE_CHECKING:
 
     from sandbox.models import Call, Media
 
-# On a template's control socket, a packet is a verb and its fields, with spaces between them.
-CONTROL: dict[bytes, tuple[type, ...]] = {
+# On a template's control socket, a packet is a verb, the numbers of its format, and then any text.
+# They are packed in binary because each page that a template touches is copied after each fork.
+_VERB = 10  # bytes
+CONTROL = {
     # From the host.
-    b"fork": (bytes,),  # the scratch folder; the worker's channel and ruleset are attached
-    b"collect": (int,),  # the pid of a worker whose group has been killed
+    b"fork": Struct(""),  # text: the scratch folder. The worker's channel and ruleset are attached.
+    b"collect": Struct("i"),  # the pid of a worker whose group has been killed
     # From the template.
-    b"confined": (),  # the seccomp listener is attached
-    b"started": (),  # the tool is imported
-    b"collected": (int, int, float, int),  # pid, exit code, CPU seconds, peak memory
-    b"failed": (bytes,),  # why; also from a worker that could not confine itself
+    b"confined": Struct(""),  # the seccomp listener is attached
+    b"started": Struct(""),  # the tool is imported
+    b"collected": Struct("iidq"),  # pid, exit code, CPU seconds, peak memory
+    b"failed": Struct(""),  # text: why. Also from a worker that could not confine itself.
     # From a worker, which then closes this socket before it reads its call.
-    b"ready": (int, bytes),  # pid, scratch folder
+    b"ready": Struct("i"),  # its pid; text: its scratch folder
+    b"": Struct(""),  # the other end has closed
 }
 
 # On a worker's channel, a message is its length in HEADER bytes and then JSON.
@@ -66,16 +71,14 @@ class ToolReply:
         self.media = media
 
 
-def encode(verb: bytes, *fields: bytes | float) -> bytes:
-    return b" ".join([verb, *(f if isinstance(f, bytes) else b"%r" % f for f in fields)])
+def encode(verb: bytes, *numbers: float, text: bytes = b"") -> bytes:
+    return verb.ljust(_VERB) + CONTROL[verb].pack(*numbers) + text
 
 
-def decode(packet: bytes) -> tuple[bytes, list[Any]]:
-    """The verb is empty once the other end has closed."""
-    verb = packet.partition(b" ")[0]
-    kinds = CONTROL.get(verb, ())
-    fields = packet.split(b" ", len(kinds))[1:]
-    return verb, [kind(field) for kind, field in zip(kinds, fields, strict=True)]
+def decode(packet: bytes) -> tuple[bytes, tuple[Any, ...], bytes]:
+    verb = packet[:_VERB].rstrip()
+    end = _VERB + CONTROL[verb].size
+    return verb, CONTROL[verb].unpack(packet[_VERB:end]), packet[end:]
 
 
 def frame(data: bytes) -> bytes:

@@ -33,7 +33,7 @@ def main() -> None:
         prepared = worker.Prepared(entry, setup, Inheritance(control.fileno()))
     except BaseException as error:
         why = stage + reply.describe(error).encode(errors="replace")[:2000]
-        control.send(messages.encode(b"failed", why))
+        control.send(messages.encode(b"failed", text=why))
         os._exit(1)
     gc.freeze()  # or each worker's first collection would copy every page
     control.send(b"started")
@@ -51,15 +51,15 @@ def main() -> None:
 def _serve(control: _socket.socket, prepared: worker.Prepared) -> None:
     while True:
         order, attached, *_ = control.recvmsg(8192, _socket.CMSG_LEN(8))
-        verb, fields = messages.decode(order)
+        verb, numbers, text = messages.decode(order)
         if verb == b"fork":
             channel, ruleset = memoryview(attached[0][2]).cast("i")
             if os.fork() == 0:
-                worker.live(prepared, control, channel, ruleset, *fields)
+                worker.live(prepared, control, channel, ruleset, text)
             os.close(channel)
             os.close(ruleset)
         elif verb == b"collect":
-            control.send(_collect(*fields))
+            control.send(_collect(*numbers))
         else:
             return
 

@@ -54,9 +54,10 @@ def live(
             _confine(prepared, ruleset, scratch.decode(errors="surrogateescape"))
             prepared.warm_up()
         except BaseException as error:
-            control.send(messages.encode(b"failed", reply.describe(error).encode(errors="replace")))
+            why = reply.describe(error).encode(errors="replace")
+            control.send(messages.encode(b"failed", text=why))
             raise
-        control.send(messages.encode(b"ready", os.getpid(), scratch))
+        control.send(messages.encode(b"ready", os.getpid(), text=scratch))
         control.close()
         os.set_inheritable(channel, False)
         while True:  # the host kills it after one call, unless it is a session

@@ -235,11 +235,11 @@ class Pool:
 
     def _read_message(self) -> None:
         message, descriptors, *_ = socket.recv_fds(self._control, 8192, 2, socket.MSG_CMSG_CLOEXEC)
-        verb, fields = messages.decode(message)
+        verb, numbers, text = messages.decode(message)
         if verb == b"ready":
-            self._admit(*fields)
+            self._admit(numbers[0], text)
         elif verb == b"collected":
-            pid, code, cpu, peak = fields
+            pid, code, cpu, peak = numbers
             worker = self._workers.pop(pid)
             worker.exit_code, worker.final_usage = code, (cpu, peak)
             worker.collected.set()
@@ -259,7 +259,7 @@ class Pool:
             self.has_started = True
         else:
             self._poll.unregister(self._control)
-            why = fields[0] if verb == b"failed" else b"its template process ended"
+            why = text if verb == b"failed" else b"its template process ended"
             raise IsolationError(why.decode(errors="replace"))
 
     def _fork(self) -> None:
@@ -270,7 +270,7 @@ class Pool:
         with theirs:
             ours.setblocking(True)  # whatever `socket.setdefaulttimeout` says
             theirs.setblocking(True)
-            order = messages.encode(b"fork", folder)
+            order = messages.encode(b"fork", text=folder)
             socket.send_fds(self._control, [order], [theirs.fileno(), slot.ruleset.fileno()])
 
     def _admit(self, pid: int, folder: bytes) -> None:
