@@ -15,6 +15,9 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
+import psycopg
+
 from tests.store.postgres import Server
 
 DELAY = 0.002
@@ -66,6 +69,21 @@ def rate(replicas, seconds):
     return sum(float(replica.stdout.readline()) for replica in replicas)
 
 
+def costs(server, replicas, seconds):
+    """What one call costs the database."""
+
+    def totals():
+        [(written,)] = connection.execute("SELECT pg_current_wal_lsn() - '0/0'").fetchall()
+        processes = psutil.Process(server.process.pid).children()
+        return sum(sum(each.cpu_times()[:2]) for each in processes), int(written)
+
+    with psycopg.connect(server.url(), autocommit=True) as connection:
+        before = totals()
+        calls = rate(replicas, seconds) * seconds
+        cpu, written = ((b - a) / calls for a, b in zip(before, totals(), strict=True))
+    return f"A call costs the database {cpu * 1000:.2f} ms of CPU and {written:,.0f} bytes of WAL."
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--against", metavar="PYTHON")
@@ -81,6 +99,8 @@ def main():
         stack.callback((server := Server()).remove)
         fleets = {name: fleet(stack, server, folder, *each) for name, each in setups.items()}
         rounds = [{n: rate(f, options.seconds) for n, f in fleets.items()} for _ in range(ROUNDS)]
+        cost = costs(server, fleets["2 ms"], options.seconds)
+    print(cost)
     for name in setups:
         ratio = statistics.median(each["2 ms"] / each[name] for each in rounds)
         rates = ", ".join(f"{each[name]:.0f}" for each in rounds)

@@ -1,10 +1,10 @@
 """Checks records and checkpoints in order, wherever they come from."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from sandbox.errors import AuditError
-from sandbox.store.keys import Checkpoint, Key, signed_remains
+from sandbox.store.keys import Checkpoint, Keys, signed_remains
 from sandbox.store.records import GENESIS, NEVER, Record, advance
 
 MOST_WRITERS = 20_000  # whose counts are kept in memory
@@ -21,7 +21,7 @@ class Chain:
     """Raises `Broken` at the first record that cannot be trusted."""
 
     trusted: Collection[str] = ()  # public keys. Any one of the store's vouches for the others.
-    sealer: Callable[[str], Key | None] | None = None  # finds a private key, to check seals
+    keys: Keys | None = None  # the private ones, to check seals
     public: str = ""  # the key in force, once it is known
     seq: int = 0
     hash: str = GENESIS
@@ -29,7 +29,7 @@ class Chain:
     signed: int = 0  # the last record under a signature
     count: int = 0
     count_signed: int = 0
-    _keys: list[str] = field(default_factory=list)  # those that were in force before
+    _earlier: list[str] = field(default_factory=list)  # the keys that were in force before
     _signers: dict[str, int] = field(default_factory=dict)  # of remains, and where first
     _numbers: dict[str, int] = field(default_factory=dict)  # each writer's last
     _knows_all_writers: bool = True
@@ -87,8 +87,7 @@ class Chain:
             )
         if record.kind == "rotation":
             self._rotate(record)
-        key = self.sealer and self.sealer(self.public)
-        if self.sealer and not (key and record.seal == key.seal(record.hash)):
+        if self.keys and not self.keys.sealed(record, since=self.public):
             raise Broken(seq, f"Record {seq} was written, or its hash recomputed, without the key.")
 
     def _check_remains(self, record: Record) -> None:
@@ -131,7 +130,7 @@ class Chain:
             raise Broken(record.seq, f"Record {record.seq} is damaged.") from None
         if old != (self.public or old) or not all(each.is_genuine("rotation") for each in marks):
             raise Broken(record.seq, f"The change of key in record {record.seq} is forged.")
-        self._keys.append(old)
+        self._earlier.append(old)
         self.public = new
 
     def confirm(self, checkpoint: Checkpoint, purpose: str = "checkpoint") -> None:
@@ -161,7 +160,7 @@ class Chain:
 
     def finish(self) -> None:
         """6. The keys that signed are the store's, and every erasure has a signed reason."""
-        keys = {*self._keys, self.public}
+        keys = {*self._earlier, self.public}
         if self.public and keys.isdisjoint(self.trusted):
             raise Broken(self.after + 1, f"The log is signed by another key, {self.public:.64}.")
         strangers = [seq for key, seq in self._signers.items() if key not in keys]

@@ -62,7 +62,7 @@ def write_jsonl(
     settled = store.database.settled()
 
     def sign(kind: str, seq: int, log_hash: str, public: str) -> None:
-        key = own_keys.find(public) or own_keys.current
+        key = own_keys.since(public)[0] if public else own_keys.current
         out.write(to_json({kind: key.sign(seq, log_hash, _PURPOSES[kind])._asdict()}) + "\n")
 
     with store.database.snapshot() as sql:
@@ -101,7 +101,7 @@ def _line(record: Record, context: str, contexts: _Contexts) -> str:
 
 def verify_jsonl(file: BinaryIO, key: str, progress: Progress | None = None) -> Report:
     """Of an export, or of parts that follow each other. Needs only a public key of the store."""
-    reader = _Reader(Chain(key.split()))
+    reader = _ExportReader(Chain(key.split()))
     chain = reader.chain
     size = file.seek(0, 2) if progress and file.seekable() else 0
     if size:
@@ -133,7 +133,7 @@ def write_csv(calls: Iterable[CallView], out: TextIO) -> int:
     return count
 
 
-class _Reader:
+class _ExportReader:
     """Each line must be exactly what the export would write, so that nothing can hide in it."""
 
     def __init__(self, chain: Chain) -> None:

@@ -127,7 +127,7 @@ def prepare(store: Store, chain: Chain) -> tuple[Head, Keys | None]:
             raise AuditError(f"{error} Or give the public key, with --key.") from None
         return head, None
     chain.trusted = chain.trusted or [keys.current.public]
-    chain.sealer, chain.public = keys.find, keys.all[0].public
+    chain.keys, chain.public = keys, keys.all[0].public
     return head, keys
 
 

@@ -17,7 +17,7 @@ from sandbox.store.records import Record
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ChangedVerdict:
     run: str
     call: str
     tool: str
@@ -38,7 +38,7 @@ class Replay:
         self._validate = validate
         self._sql = sql
 
-    def changes(self, run_id: str | None, *, every_run: bool) -> Iterator[Change]:
+    def changes(self, run_id: str | None, *, every_run: bool) -> Iterator[ChangedVerdict]:
         for opening in self.openings(run_id, every_run):
             for record, was, memory in self.decisions(opening):
                 arguments = record.details.arguments
@@ -49,7 +49,7 @@ class Replay:
                 now, why = self._decide(record, opening.details.context, memory)
                 if now != was:
                     self.changed += 1
-                    yield Change(
+                    yield ChangedVerdict(
                         record.run_id, record.call_id, record.tool, arguments, was, now, why
                     )
 

@@ -1,6 +1,7 @@
 """Connections and transactions. A subclass holds all that differs between the databases."""
 
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -37,7 +38,7 @@ class Unmet(Exception):
 COMMIT = Statement("COMMIT")
 
 
-class Connection(Protocol):
+class SqlConnection(Protocol):
     def run(self, statements: Sequence[Statement], /) -> list[list[Row]]:
         """The rows of each statement, in one round trip."""
 
@@ -47,7 +48,7 @@ class Connection(Protocol):
 class Transaction:
     """Call it to run one statement. `waiting` goes along with the next, to save a round trip."""
 
-    def __init__(self, connection: Connection, waiting: list[Statement]) -> None:
+    def __init__(self, connection: SqlConnection, waiting: list[Statement]) -> None:
         self.waiting = waiting
         self.is_open = True
         self._connection = connection
@@ -130,7 +131,7 @@ class Lane:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.connection: Connection | None = None
+        self.connection: SqlConnection | None = None
 
     def drop(self) -> None:
         connection, self.connection = self.connection, None
@@ -180,6 +181,14 @@ class Database(ABC):
             raise self.failure(error) from error
         finally:
             self._calls.lock.release()
+
+    @contextmanager
+    def one_of_many(self, locks: Collection[str]) -> Iterator[Transaction]:
+        """A transaction of a long job. A pause follows it, since SQLite's lock has no queue."""
+        with self.transaction(locks=locks) as sql:
+            start = time.monotonic()
+            yield sql
+        time.sleep((time.monotonic() - start) / 3)
 
     @contextmanager
     def snapshot(self) -> Iterator[Sql]:
@@ -252,11 +261,11 @@ class Database(ABC):
         """What is wrong, if an index would hide a record from a search."""
 
     @abstractmethod
-    def _connect(self) -> Connection: ...
+    def _connect(self) -> SqlConnection: ...
 
     @abstractmethod
     def _begin(
-        self, connection: Connection, durable: bool, locks: Collection[str] | None
+        self, connection: SqlConnection, durable: bool, locks: Collection[str] | None
     ) -> list[Statement]:
         """Begin a transaction, or give the statements that will."""
 
@@ -276,7 +285,7 @@ class Database(ABC):
         if not lane.lock.acquire(timeout=PATIENCE):
             raise self.failure(f"it has been busy for {PATIENCE:g} seconds")
 
-    def _connection(self, lane: Lane) -> Connection:
+    def _connection(self, lane: Lane) -> SqlConnection:
         if lane.connection is None:
             if self.closed:
                 raise self.failure("it has been closed")

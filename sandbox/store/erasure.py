@@ -112,7 +112,7 @@ def _erase_run(store: Store, opening: Record, before: int) -> int:
         f" ORDER BY seq DESC LIMIT {PAGE}"
     )
     while True:
-        with database.transaction(locks=[fulltext.LOCK]) as sql:
+        with database.one_of_many([fulltext.LOCK]) as sql:
             page = select(sql, condition, opening.run_id, before)
             statements = fulltext.removal(database, sql, page) + _blankings(store, sql, page)
             is_last = len(page) < PAGE or page[-1].seq == opening.seq

@@ -5,7 +5,9 @@ a part of a word, and needs no spaces between words. It only names candidates: `
 No call waits for it. A quiet writer keeps it up to date, and a search does what is left.
 """
 
+import math
 import re
+import time
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -14,8 +16,8 @@ from itertools import accumulate, islice
 
 from sandbox.errors import AuditError
 from sandbox.models import Json
-from sandbox.store.database import Database, Sql, Statement, Unmet
-from sandbox.store.records import NEVER, PAGE, Record, stream
+from sandbox.store.database import Database, Sql, Statement
+from sandbox.store.records import PAGE, Record, stream
 
 LOCK = "terms"
 MOST_TERMS = 50_000  # in one record. PostgreSQL takes at most 1 MB of them.
@@ -125,21 +127,28 @@ def is_far_behind(sql: Sql) -> bool:
 
 
 def catch_up(
-    database: Database, most: int = NEVER, progress: Callable[[int, int], object] | None = None
+    database: Database,
+    seconds: float = math.inf,
+    progress: Callable[[int, int], object] | None = None,
 ) -> None:
+    """Stops soon after `seconds`."""
     end, first = database.settled(), reach(database.search)
-    for _ in range(0, most, 2 * PAGE):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
         [state] = database.search(_REACH)
-        add, seq = database.dialect["add_terms"], state[0]
-        records = islice(stream(database.search, "seq <= ?", end, after=seq), 2 * PAGE)
-        rows = [(seq := each.seq, _terms(each) if _is_indexed(each) else "") for each in records]
-        if not rows:
+        seq, additions = state[0], []
+        for record in islice(stream(database.search, "seq <= ?", end, after=seq), 5 * PAGE):
+            seq = record.seq
+            if _is_indexed(record):
+                additions.append(Statement(database.dialect["add_terms"], (seq, _terms(record))))
+            if time.monotonic() > deadline:
+                break
+        if seq == state[0]:
             return
         # Another process may have been first, or have erased what was just read.
-        unchanged = Statement(f"{_REACH} WHERE seq = ? AND removals = ?", state, required=True)
-        additions = [Statement(add, row) for row in rows if row[1]]
-        with suppress(Unmet), database.transaction(locks=[LOCK]) as sql:
-            sql.commit([unchanged, *additions, Statement("UPDATE indexing SET seq = ?", (seq,))])
+        with database.transaction(locks=[LOCK]) as sql:
+            if sql(_REACH) == [state]:
+                sql.commit([*additions, Statement("UPDATE indexing SET seq = ?", (seq,))])
         if progress:
             progress(seq - first, end - first)
 

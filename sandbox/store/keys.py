@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -137,13 +138,20 @@ class Keys:
             )
         self.all, self.current = keys, current
 
-    def find(self, public: str) -> Key | None:
+    def since(self, public: str) -> list[Key]:
+        """This key, and those after it."""
+        if public not in (key.public for key in self.all):
+            self._read_again()
+        return list(dropwhile(lambda key: key.public != public, self.all))
+
+    def sealed(self, record: Record, since: str = "") -> bool:
+        """Whether the seal is that of the key `since` or a later one; by default, of any."""
         for _ in range(2):
-            for key in self.all:
-                if key.public == public:
-                    return key
-            self.all = read_keys(self._database.key_file)  # it may have been rotated meanwhile
-        return None
+            keys = dropwhile(lambda key: since not in ("", key.public), self.all)
+            if any(record.seal == key.seal(record.hash) for key in keys):
+                return True
+            self._read_again()
+        return False
 
     def is_intact(self, sql: Sql, record: Record) -> bool:
         """Whether one record has its content, and fits its hash and its seal."""
@@ -151,12 +159,7 @@ class Keys:
             computed = record.computed_hash("" if record.writer else hash_before(sql, record))
         except (TypeError, ValueError):
             return False
-        return not record.erased and computed == record.hash and self.sealed(computed, record.seal)
-
-    def sealed(self, record_hash: str, seal: str) -> bool:
-        if not any(seal == key.seal(record_hash) for key in self.all):
-            self.all = read_keys(self._database.key_file)
-        return any(seal == key.seal(record_hash) for key in self.all)
+        return not record.erased and computed == record.hash and self.sealed(record)
 
     def decrypt(self, text: str) -> str | None:
         if text.startswith(("[", "{")):  # format 1 stored its JSON in clear
@@ -165,8 +168,12 @@ class Keys:
             for key in reversed(self.all):
                 if (clear := key.decrypt(text)) is not None:
                     return clear
-            self.all = read_keys(self._database.key_file)
+            self._read_again()
         return None
+
+    def _read_again(self) -> None:
+        """Another process may have rotated the key."""
+        self.all = read_keys(self._database.key_file)
 
 
 def read_keys(path: Path) -> list[Key]:
@@ -180,10 +187,13 @@ def read_keys(path: Path) -> list[Key]:
 
 def add_key(path: Path) -> None:
     path = path.resolve()
-    lines = [*path.read_text(encoding="ascii").split(), os.urandom(32).hex()]
-    with staged(path, "\n".join(lines)) as name:
-        os.replace(name, path)
-    _sync_folder(path)
+    try:
+        lines = [*path.read_text(encoding="ascii").split(), os.urandom(32).hex()]
+        with staged(path, "\n".join(lines)) as name:
+            os.replace(name, path)
+        _sync_folder(path)
+    except OSError as error:
+        raise StoreError(f"The log's key {path} cannot be replaced: {error.strerror}.") from None
 
 
 @contextmanager

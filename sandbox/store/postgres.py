@@ -21,7 +21,16 @@ from psycopg.conninfo import conninfo_to_dict
 
 from sandbox.errors import StoreError
 from sandbox.store import database
-from sandbox.store.database import Batcher, Connection, Database, Job, Lane, Row, Statement, Unmet
+from sandbox.store.database import (
+    Batcher,
+    Database,
+    Job,
+    Lane,
+    Row,
+    SqlConnection,
+    Statement,
+    Unmet,
+)
 from sandbox.store.liveness import new_owner
 
 LEASE = 10.0  # seconds of silence after which a process counts as dead
@@ -49,7 +58,7 @@ _LAST = Statement(
 log = logging.getLogger("sandbox.store")
 
 
-class _Connection:
+class _PostgresConnection:
     def __init__(self, native: psycopg.Connection[Row]) -> None:
         self.native = native
         self._literal = Transformer(native).as_literal
@@ -197,7 +206,7 @@ class Postgres(Database):
         if in_child:
             self._start_afresh()
         for lane in self._lanes if in_child else ():
-            inherited = cast(_Connection | None, lane.connection)
+            inherited = cast(_PostgresConnection | None, lane.connection)
             if inherited is not None and not inherited.native.closed:
                 # Closing says goodbye to the server, which would end the parent's session.
                 with open(os.devnull, "wb") as nowhere:
@@ -226,16 +235,16 @@ class Postgres(Database):
     def _run(self, lane: Lane, statements: Sequence[Statement]) -> list[list[Row]]:
         return super()._run(lane, [_SCHEMA, *statements])[1:]
 
-    def _connection(self, lane: Lane) -> Connection:
-        if lane.connection is not None and cast(_Connection, lane.connection).is_lost():
+    def _connection(self, lane: Lane) -> SqlConnection:
+        if lane.connection is not None and cast(_PostgresConnection, lane.connection).is_lost():
             lane.drop()
         return super()._connection(lane)
 
-    def _connect(self) -> Connection:
-        return _Connection(psycopg.connect(autocommit=True, **self._parts))  # type: ignore[arg-type]
+    def _connect(self) -> SqlConnection:
+        return _PostgresConnection(psycopg.connect(autocommit=True, **self._parts))  # type: ignore[arg-type]
 
     def _begin(
-        self, connection: Connection, durable: bool, locks: Collection[str] | None
+        self, connection: SqlConnection, durable: bool, locks: Collection[str] | None
     ) -> list[Statement]:
         patience = int(database.PATIENCE * 1000)
         if locks is None:

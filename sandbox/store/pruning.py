@@ -79,7 +79,7 @@ def prune(
     sweep, after = _Sweep(store, before), 0
     page = f"seq > ? AND seq <= ? ORDER BY seq LIMIT {2 * PAGE}"
     while after < through:
-        with database.transaction(locks=[fulltext.LOCK]) as sql:
+        with database.one_of_many([fulltext.LOCK]) as sql:
             if not sql(_IS_LATEST_PRUNE, (EVERY_RUN, reason.seq)):
                 raise AuditError("Another prune has begun, and will do the rest.")
             records = select(sql, page, after, through)
@@ -95,7 +95,7 @@ def prune(
 def _close_idle_runs(store: Store, before: int, through: int) -> None:
     openings = stream(store.database.search, f"{IS_RUN} AND seq <= ?", through)
     while ids := [each.run_id for each in islice(openings, PAGE)]:
-        with store.database.transaction(locks=ids) as sql:
+        with store.database.one_of_many(ids) as sql:
             sql.commit([Statement(_CLOSE_IF_IDLE, (run_id, before)) for run_id in ids])
 
 

@@ -28,7 +28,8 @@ HELD = "held"  # behind an earlier call of its batch, which is pending
 ENDED = frozenset(status.value for status in Status) - {Status.PENDING.value}
 STATUSES = (*(status.value for status in Status), APPROVED, RUNNING, HELD)
 
-PAGE = 200
+PAGE = 200  # records
+PAGE_BYTES = 4_000_000
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 # ASCII, so that NUL and lone surrogates are stored like any other text.
@@ -229,9 +230,13 @@ def select(sql: Sql, condition: str, *parameters: object) -> list[Record]:
 
 def stream(sql: Sql, condition: str, *parameters: object, after: int = 0) -> Iterator[Record]:
     """In order, a few at a time: no long read holds up the writers, or fills the memory."""
+    size = 10
     while True:
-        page = select(sql, f"{condition} AND seq > ? ORDER BY seq LIMIT {PAGE}", *parameters, after)
+        page = select(
+            sql, f"{condition} AND seq > ? ORDER BY seq LIMIT ?", *parameters, after, size
+        )
         yield from page
-        if len(page) < PAGE:
+        if len(page) < size:
             return
-        after = page[-1].seq
+        after, length = page[-1].seq, sum(len(str(each.text)) for each in page)
+        size = max(1, min(4 * size, PAGE, size * PAGE_BYTES // (length + 1)))

@@ -39,8 +39,8 @@ def back_up(store: Store, path: Path) -> int:
     """One moment of the store, while calls go on. Gives the number of records. Holds no key."""
     if os.path.lexists(path):
         raise StoreError(f"{path} exists already. Choose another name.")
-    if not path.parent.is_dir():
-        raise StoreError(f"There is no folder {path.parent}.")
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise StoreError(f"{path.parent} is not a folder that can be written to.")
     with suppress(StoreError):  # a machine without the key can make a backup too
         store.sign_all()
     # Under another name until it is whole.

@@ -5,7 +5,8 @@ from itertools import pairwise
 from sandbox.store.database import Sql
 from sandbox.store.head import Mark
 from sandbox.store.keys import Key, add_key
-from sandbox.store.records import EVERY_RUN, GENESIS, NEVER, Entry, Record, advance
+from sandbox.store.records import EVERY_RUN, GENESIS, NEVER, Entry, Record, advance, stream
+from sandbox.store.schema import GIVE_RIGHTS
 from sandbox.store.signer import ADD_CHECKPOINT, last_checkpoint, next_checkpoint
 from sandbox.store.store import Store
 from sandbox.store.writer import append_alone
@@ -39,7 +40,10 @@ def rotate(store: Store, by: str) -> Key:
 
 
 def hand_over(store: Store, sql: Sql, old: Key, new: Key, by: str) -> Record:
-    """In a transaction that excludes all others. Each key signs for the other."""
+    """In a transaction that excludes all others. Each key signs for the other.
+
+    What gives a right is sealed again, since the old key will no longer count for that.
+    """
     last = last_checkpoint(sql)
     if last and not (last.key == old.public and last.is_genuine()):
         raise store.database.failure("its last checkpoint is forged. Run `sandbox audit verify`.")
@@ -51,5 +55,9 @@ def hand_over(store: Store, sql: Sql, old: Key, new: Key, by: str) -> Record:
     record = append_alone(sql, store.database, new, entry)
     log_hash = advance(last.hash if last else GENESIS, record.seq, record.writer, record.hash)
     sql(ADD_CHECKPOINT, new.sign(record.seq, log_hash))
+    for condition in GIVE_RIGHTS:
+        for each in stream(sql, condition):
+            if each.seal == old.seal(each.hash):
+                sql("UPDATE records SET seal = ? WHERE seq = ?", (new.seal(each.hash), each.seq))
     sql("UPDATE signer SET key = ?", (new.public,))
     return record

@@ -11,6 +11,8 @@ HAS_STATUS = "status <> '' AND status <> 'running'"
 IS_RUN = "kind = 'run'"
 _ALLOWANCES = "kind IN ('allowance', 'revocation')"
 IS_ALLOWANCE = f"{_ALLOWANCES} AND erased = ''"
+# The records that give a right: tokens and the like, allowances, and what open requests stand on.
+GIVE_RIGHTS = ("run_id = ''", IS_ALLOWANCE, "seq IN (SELECT seq FROM requests)")
 
 
 def _encrypt_transcripts(database: Database, sql: Sql) -> None:

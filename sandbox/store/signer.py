@@ -2,14 +2,14 @@
 
 import logging
 import os
-import platform
+import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 from sandbox.errors import SandboxError
-from sandbox.store.database import Database, Sql, Statement, Unmet
+from sandbox.store.database import Database, Sql, Statement
 from sandbox.store.head import Head, Mark, read_head
 from sandbox.store.keys import Checkpoint, Key, Keys, staged
 from sandbox.store.records import GENESIS, NEVER, advance
@@ -17,6 +17,7 @@ from sandbox.store.records import GENESIS, NEVER, advance
 INTERVAL = 1.0  # seconds
 MOST_SIGNED = 5_000  # records under one checkpoint
 QUIET = 200  # records in an interval, below which there is time to index them
+INDEXING = 0.03  # the share of this process's time that the index of text may take
 
 ADD_CHECKPOINT = "INSERT INTO checkpoints VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _UNSIGNED = "SELECT seq, writer, hash, seal FROM records WHERE seq > ? AND seq <= ? ORDER BY seq"
@@ -43,6 +44,7 @@ class Signer:
         self._thread: threading.Thread | None = None
         self._seen: Checkpoint | None = None
         self._due = 0  # if another process signs this record in time, this one need not sign
+        self._index_again = 0.0
         self._warned = False
         self._owed: deque[Callable[[], object]] = deque()
 
@@ -82,7 +84,7 @@ class Signer:
             # The lock keeps the machine's other processes off the file.
             with (
                 staged(path, new.as_text()) as name,
-                self._database.transaction(locks=[f"head {platform.node()}"]) as sql,
+                self._database.transaction(locks=[f"head {socket.gethostname()}"]) as sql,
             ):
                 sql("SELECT 1")
                 before, head = head, read_head(path)
@@ -100,19 +102,24 @@ class Signer:
         return self.written.seq > (self._seen.seq if self._seen else 0)
 
     def _loop(self) -> None:
-        from sandbox.store import fulltext
-
         start = self.written.seq
         while not self._stopping.wait(INTERVAL):
             self._try(lambda: self.work(at_once=False))
             if self.written.seq - start < QUIET:
-                self._try(lambda: fulltext.catch_up(self._database, most=2 * QUIET))
+                self._try(self._index)
             start = self.written.seq
             with self._lock:
                 self.is_idle = True  # before the check, so that no wake is missed
                 if not (self._owed or (self._is_behind() and not self._warned)):
                     return
                 self.is_idle = False
+
+    def _index(self) -> None:
+        from sandbox.store import fulltext
+
+        if (start := time.monotonic()) >= self._index_again:
+            fulltext.catch_up(self._database, INDEXING * INTERVAL / 2)
+            self._index_again = start + (time.monotonic() - start) / INDEXING
 
     def _try(self, work: Callable[[], object]) -> None:
         try:
@@ -151,10 +158,10 @@ class Signer:
         key = self._keys.current
         if (new := next_checkpoint(self._database.search, key, last, end)) is None:
             return False
-        with suppress(Unmet), self._database.transaction(locks=()) as sql:
-            is_still_last = Statement(_IS_STILL_LAST, (key.public, last.seq if last else 0), True)
-            sql.commit([is_still_last, Statement(ADD_CHECKPOINT, new)])
-            return True
+        with self._database.transaction(locks=()) as sql:
+            if sql(_IS_STILL_LAST, (key.public, last.seq if last else 0)):
+                sql.commit([Statement(ADD_CHECKPOINT, new)])
+                return True
         return last_checkpoint(self._database.read) != last
 
     def _warn(self, problem: str) -> None:

@@ -12,7 +12,7 @@ from typing import ClassVar, cast
 
 from sandbox.errors import StoreError
 from sandbox.store import database
-from sandbox.store.database import Connection, Database, Row, Statement, Unmet
+from sandbox.store.database import Database, Row, SqlConnection, Statement, Unmet
 from sandbox.store.liveness import Liveness
 
 PAGE_SIZE = 2048  # a commit writes several whole pages, for a few hundred bytes
@@ -24,7 +24,7 @@ _BEGIN = [Statement("BEGIN IMMEDIATE")]
 _GONE = "its files were moved, replaced or deleted while it was open. Restart this program."
 
 
-class _Connection:
+class _SqliteConnection:
     def __init__(self, uri: str) -> None:
         self.durable = False
         self.files: list[int] = []
@@ -146,7 +146,7 @@ class Sqlite(Database):
         # merge changes fewer than two rows.
         pages = -500
         while True:
-            with self.transaction() as sql:
+            with self.one_of_many(()) as sql:
                 [(before,)] = sql("SELECT total_changes()")
                 sql("INSERT INTO terms (terms, rank) VALUES ('merge', ?)", (pages,))
                 if sql("SELECT total_changes()")[0][0] - before < 2:
@@ -195,8 +195,8 @@ class Sqlite(Database):
         self._calls.drop()
         self._uri = copy.as_uri()
 
-    def _connect(self) -> Connection:
-        connection = _Connection(self._uri)
+    def _connect(self) -> SqlConnection:
+        connection = _SqliteConnection(self._uri)
         try:
             for setting in (
                 f"page_size = {PAGE_SIZE}",
@@ -214,9 +214,9 @@ class Sqlite(Database):
         return connection
 
     def _begin(
-        self, connection: Connection, durable: bool, locks: Collection[str] | None
+        self, connection: SqlConnection, durable: bool, locks: Collection[str] | None
     ) -> list[Statement]:
-        own = cast(_Connection, connection)
+        own = cast(_SqliteConnection, connection)
         if own.durable != durable:
             own.run([Statement(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")])
             own.durable = durable
@@ -227,7 +227,7 @@ class Sqlite(Database):
 
     def check_in_place(self) -> None:
         # SQLite would go on writing to files that nobody can open any more.
-        if self._files() != cast(_Connection, self._calls.connection).files:
+        if self._files() != cast(_SqliteConnection, self._calls.connection).files:
             raise self.failure(_GONE)
 
     def _begin_snapshot(self) -> list[Statement]:

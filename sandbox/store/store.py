@@ -11,8 +11,9 @@ from sandbox import extras
 from sandbox.errors import StoreError
 from sandbox.store import schema
 from sandbox.store.database import Database
+from sandbox.store.head import read_head
 from sandbox.store.keys import Key, Keys
-from sandbox.store.records import Record
+from sandbox.store.records import Record, select
 from sandbox.store.signer import Signer
 from sandbox.store.writer import Change, Writer
 
@@ -64,7 +65,7 @@ class Store:
 
     @property
     def signer(self) -> Signer:
-        return self.writer.signer
+        return (self._writer or self.writer).signer
 
     def prepare_to_write(self) -> None:
         """Fail at start-up, and not at the first call. The files to protect then all exist."""
@@ -75,7 +76,16 @@ class Store:
             raise StoreError(f"The log's head {head} cannot be written. Make its folder writable.")
 
     def is_intact(self, record: Record) -> bool:
-        return self.keys.is_intact(self.read, record)
+        """A key that has been rotated out vouches for no record that gives a right."""
+        keys = self.keys
+        if not keys.is_intact(self.read, record):
+            return False
+        # The head names the key too, since the database could be made to name an older one.
+        signed = read_head(self.database.head_file).checkpoint
+        newest = {keys.current.public, signed.key if signed else ""}
+        if all(keys.sealed(record, since) for since in newest):
+            return True
+        return not select(self.read, f"seq = ? AND ({' OR '.join(schema.GIVE_RIGHTS)})", record.seq)
 
     def keyed_hash(self, text: str) -> str:
         """A hash that only holders of the store's key can compute. It outlasts a rotation."""

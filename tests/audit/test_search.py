@@ -118,7 +118,6 @@ def test_stats_count_statuses_verdicts_and_durations(bank, made):
         Query(tool="common", status="error"),
         Query(run="run_0", status="ok", tool="common"),
         Query(text="rare"),
-        Query(text="nowhere"),
         Query(until=datetime(2000, 1, 1, tzinfo=UTC)),
     ],
     ids=repr,

@@ -16,7 +16,7 @@ from sandbox.audit.export import verify_jsonl
 from sandbox.errors import AuditError, RunError
 from sandbox.store import Change, Entry, open_store, pruning, writer
 from sandbox.store.keys import Key
-from sandbox.store.records import select
+from sandbox.store.records import digest, select
 from sandbox.store.tokens import Role, Tokens
 from tests.gate.bank import POLICY, stored_bytes, tamper
 from tests.store.test_budgets import DAILY
@@ -261,6 +261,19 @@ def test_the_old_key_can_write_nothing_that_verifies(bank, store):
     with store.database.transaction() as sql:
         record = writer.append_alone(sql, store.database, old, Entry("user", run.id, {"text": "x"}))
     assert AuditLog(store).verify().first_bad == record.seq
+
+
+def test_the_old_key_makes_no_token_even_in_an_old_place(bank, store):
+    secret, old = Tokens(store).create("cy", Role.APPROVER), store.key
+    call = bank.executor.start().call("balance")
+    audit.rotate_key(store)
+    assert Tokens(store).find(secret) and all(map(store.is_intact, bank.log.call(call.id).records))
+    body = {"id": "x", "name": "eve", "role": "approver", "context": {}, "hash": digest("forged")}
+    with store.database.transaction() as sql:
+        writer.append_alone(sql, store.database, old, Entry("token", "", body, "tokens"), seq=-1)
+        sql("UPDATE signer SET key = ?", (old.public,))
+    with open_store() as reopened:
+        assert Tokens(reopened).find("forged") is None
 
 
 @pytest.mark.parametrize("prepared", [False, True])

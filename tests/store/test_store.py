@@ -188,7 +188,12 @@ def test_the_log_is_signed_and_the_wal_folded_in_the_background(bank, monkeypatc
     for _ in range(50):
         run.call("balance")
     eventually(lambda: bank.log.verification().signed == bank.log.position())
-    assert os.path.getsize(bank.executor.store.name + "-wal") < 2 * 200_000
+
+    def is_folded():
+        run.call("balance")  # the file shrinks at the first commit after a fold
+        return os.path.getsize(bank.executor.store.name + "-wal") < 2 * 200_000
+
+    eventually(is_folded)
 
 
 def test_a_program_that_never_closes_its_executor_still_signs(write_policy):
