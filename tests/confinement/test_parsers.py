@@ -1,7 +1,6 @@
 """Whatever bytes a worker sends, the host's parsers give a clean value or a clean refusal."""
 
 import json
-from types import SimpleNamespace
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -11,6 +10,7 @@ from sandbox.isolation.backend import Ending
 from sandbox.isolation.child.messages import read_reply
 from sandbox.isolation.linux import dns
 from sandbox.output import CUT
+from sandbox.policy import load_policy
 from sandbox.registry.outcome import interpret
 from sandbox.registry.secrets import Secrets
 
@@ -37,8 +37,8 @@ replies = st.fixed_dictionaries(
 def test_any_reply_gives_bounded_clean_json_without_the_secret(tmp_path_factory, reply):
     folder = tmp_path_factory.getbasetemp()
     (folder / ".env").write_text(f"KEY_OF_THE_TEST={SECRET}")
-    holder = SimpleNamespace(secrets=["KEY_OF_THE_TEST"])
-    policy = SimpleNamespace(path=folder / "policy.yaml", servers={}, tools={"tool": holder})
+    (folder / "policy.yaml").write_text("version: 1\ntools: {tool: {secrets: [KEY_OF_THE_TEST]}}")
+    policy = load_policy(folder / "policy.yaml")
     outcome = interpret(
         Ending(read_reply(reply)), Limits(output=ROOM), Secrets(policy, required=True)
     )

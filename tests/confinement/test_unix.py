@@ -4,6 +4,7 @@ import errno
 import os
 import select
 import socket
+import struct
 import sys
 import textwrap
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sandbox.isolation.child import kernel
 from tests.programs import SYSTEM, need
 
 PRELUDE = "import os, socket, subprocess, sys, tempfile, threading, time\n"
@@ -228,6 +230,12 @@ tcp, unix = socket.socket(), socket.socket(socket.AF_UNIX)
 """
 
 
+def wait_for(path, call):
+    while not path.exists():
+        assert not call.done(), call.result().content
+        time.sleep(0.01)
+
+
 @pytest.fixture
 def served(make_executor, tmp_path):
     """A run with a call that listens, on a port that the host also has."""
@@ -239,9 +247,7 @@ def served(make_executor, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as hosts, ThreadPoolExecutor() as pool:
         port = str(hosts.getsockname()[1])
         call = pool.submit(run.call, "run_python", {"code": SERVER.replace("PORT", port)})
-        while not (folder / "ready").exists():
-            assert not call.done(), call.result()
-            time.sleep(0.01)
+        wait_for(folder / "ready", call)
         try:
             yield executor, run, {"code": CLIENT.replace("PORT", port)}
         finally:
@@ -256,32 +262,43 @@ def test_a_listener_is_for_its_own_run_alone(served):
         assert executor.start().call(tool, client).value["value"] == [errno.ECONNREFUSED] * 2
 
 
-def test_the_hosts_programs_cannot_connect_to_it(served, tmp_path, monkeypatch):
+def test_the_hosts_programs_cannot_connect_to_its_unix_socket(served, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "workspace")
-    (listener,) = psutil.Process(int(Path("ready").read_text())).net_connections("tcp")
-    assert listener.laddr.ip == "127.0.0.1"
-    with pytest.raises(TimeoutError):
-        socket.create_connection(tuple(listener.laddr), 0.2)
     with socket.socket(socket.AF_UNIX) as unix, pytest.raises(ConnectionRefusedError):
         unix.connect("server.sock")
 
 
+def test_its_port_is_on_loopback_and_drops_the_hosts_connections(served, tmp_path):
+    server = psutil.Process(int((tmp_path / "workspace/ready").read_text()))
+    (listener,) = server.net_connections("tcp")
+    assert listener.laddr.ip == "127.0.0.1"
+    accept_all = kernel.Filter(struct.pack("HBBI", 6, 0, 0, 2**32 - 1))
+    with socket.socket() as probe:
+        try:
+            probe.setsockopt(socket.SOL_SOCKET, 26, accept_all.header)  # SO_ATTACH_FILTER
+        except PermissionError:
+            pytest.skip("This kernel does not let this user filter a TCP socket.")
+    with pytest.raises(TimeoutError):
+        socket.create_connection(tuple(listener.laddr), 0.2)
+
+
 def test_a_terminal_whose_number_has_passed_to_the_host_is_out_of_reach(python, tmp_path):
-    call, pipe = python("files: {write: [.]}"), tmp_path / "workspace/pipe"
-    os.mkfifo(pipe)
+    call, folder = python("files: {write: [.]}"), tmp_path / "workspace"
     code = """
-        import os
+        import os, time
         master, slave = os.openpty()
         name = os.ttyname(slave)
         os.close(master), os.close(slave)
-        open("pipe", "w").close(), open("pipe").read()
+        open("closed", "w").close()
+        while not os.path.exists("reused"):
+            time.sleep(0.01)
         os.open(name, os.O_RDWR)
     """
     with ThreadPoolExecutor() as pool:
         result = pool.submit(call, code)
-        pipe.read_text()
+        wait_for(folder / "closed", result)
         ours = os.openpty()  # Linux gives out the lowest free number
-        pipe.write_text("")
+        (folder / "reused").touch()
         assert "PermissionError" in result.result().content
     list(map(os.close, ours))
 

@@ -5,18 +5,19 @@ The supervisor makes each socket, binds it where it chooses, and hands it over. 
 the check. The address that a tool asked for is only a name in its run's table.
 """
 
-import ctypes
 import errno
 import os
 import socket
 import struct
 import tempfile
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sandbox.forks import PerProcess
 from sandbox.grants import Grants
 from sandbox.isolation import scratch
+from sandbox.isolation.child import kernel
 from sandbox.isolation.linux import procfs, sockets, writes
 from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import Group
@@ -29,23 +30,8 @@ _BACKLOG = 128
 _UNSPECIFIED: dict[int, str] = {socket.AF_INET: "0.0.0.0", socket.AF_INET6: "::"}  # nosec B104
 _LOOPBACK: dict[int, str] = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::ffff:127.0.0.1"}
 _SO_ATTACH_FILTER = 26
-
-# Other programs on the machine share loopback. The supervisor's connections carry a secret in an
-# IP option (a full timestamp list), and a listener drops every opening packet that lacks it.
-_SECRET = os.urandom(8)
-_IP_OPTION = bytes([68, 12, 13, 0]) + _SECRET
+_FULL_TIMESTAMPS = bytes([68, 12, 13, 0])  # an IP option with eight bytes that nobody changes
 _IP_HEADER = 2**32 - 0x100000  # SKF_NET_OFF
-_ADMISSION = [
-    (0x30, 0, 0, 13),  # load TCP's flags
-    (0x45, 0, 4, 0x02),  # accept unless SYN is set
-    (0x20, 0, 0, _IP_HEADER + 24),  # load the first half of the secret
-    (0x15, 0, 3, int.from_bytes(_SECRET[:4])),  # drop if it differs
-    (0x20, 0, 0, _IP_HEADER + 28),  # and the second half
-    (0x15, 0, 1, int.from_bytes(_SECRET[4:])),
-    (0x06, 0, 0, 2**32 - 1),  # accept
-    (0x06, 0, 0, 0),  # drop
-]
-_PROGRAM = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *row) for row in _ADMISSION))
 
 _lock = PerProcess(threading.Lock)
 _binders: PerProcess[dict[Group, object]] = PerProcess(dict)  # each with its owner
@@ -57,6 +43,7 @@ class Listener:
     name: object  # what its run finds it by: a port, an abstract name, or a file's inode
     handle: int  # keeps the real port or file from passing to a stranger once the tool closes it
     port: int = 0  # the real one
+    secret: bytes = b""
     is_listening: bool = False
 
 
@@ -117,18 +104,21 @@ def connect(caller: Caller, address: Address, view: View) -> bool:
             raise failure(errno.ECONNREFUSED)
         handle = os.dup(listener.handle)
     try:
-        caller.in_background(lambda: _dial(caller, address, listener.port, handle))
+        caller.in_background(lambda: _dial(caller, address, listener, handle))
     except OSError:
         os.close(handle)
         raise
     return True
 
 
-def _dial(caller: Caller, address: Address, port: int, handle: int) -> None:
+def _dial(caller: Caller, address: Address, to: Listener, handle: int) -> None:
+    port = to.port
     try:
         with socket.socket(address.family) as connection:
             if port:
-                connection.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, _IP_OPTION)
+                connection.setsockopt(
+                    socket.IPPROTO_IP, socket.IP_OPTIONS, _FULL_TIMESTAMPS + to.secret
+                )
             target = (_LOOPBACK[address.family], port) if port else f"/proc/self/fd/{handle}"
             sockets.dial(caller, connection, target)
     finally:
@@ -148,8 +138,9 @@ def report_name(caller: Caller) -> None:
 
 
 def _bind_port(made: socket.socket, address: Address) -> Listener:
-    program = struct.pack("HP", len(_ADMISSION), ctypes.addressof(_PROGRAM))
-    made.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+    secret = os.urandom(8)
+    with suppress(PermissionError):  # the newest kernels keep this from ordinary users
+        _admit_only(made, secret)
     with socket.socket() as placeholder:
         placeholder.bind(("127.0.0.1", 0))
         port = placeholder.getsockname()[1]
@@ -159,7 +150,23 @@ def _bind_port(made: socket.socket, address: Address) -> Listener:
             made.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         made.bind((_LOOPBACK[made.family], port))
         address = address._replace(port=address.port or port)
-        return Listener(address, address.port, placeholder.detach(), port)
+        return Listener(address, address.port, placeholder.detach(), port, secret)
+
+
+def _admit_only(made: socket.socket, secret: bytes) -> None:
+    """The host's programs share loopback. Only the supervisor's connections carry the secret."""
+    rows = [
+        (0x30, 0, 0, 13),  # load TCP's flags
+        (0x45, 0, 4, 0x02),  # accept unless SYN is set
+        (0x20, 0, 0, _IP_HEADER + 24),  # load the first half of the secret
+        (0x15, 0, 3, int.from_bytes(secret[:4])),  # drop if it differs
+        (0x20, 0, 0, _IP_HEADER + 28),  # and the second half
+        (0x15, 0, 1, int.from_bytes(secret[4:])),
+        (0x06, 0, 0, 2**32 - 1),  # accept
+        (0x06, 0, 0, 0),  # drop
+    ]
+    program = kernel.Filter(b"".join(struct.pack("HBBI", *row) for row in rows))
+    made.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program.header)
 
 
 def _bind_nameless(made: socket.socket) -> int:

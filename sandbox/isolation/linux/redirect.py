@@ -63,6 +63,8 @@ class _Tracer:
         """No signal handler can run, and use the stack, between a call's entry and its exit."""
         self._transfer(_GET_REGISTERS)
         before = list(self._registers)
+        if any(before[_ARGUMENTS[i]] != self._caller.arguments[i] for i in paths):
+            return _AT_SYSCALL  # before Linux 5.19, a signal can have taken it to another call
         address = before[_STACK] - _RED_ZONE
         for index, path in paths.items():
             address -= len(path)

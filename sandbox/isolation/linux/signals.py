@@ -87,7 +87,8 @@ def _send_each(caller: Caller, pids: list[int]) -> None:
     sender, group = process_of(caller.thread), caller.group
     # Once their parents have ended, nothing else would say which group these are in.
     group.joined |= {pid: _leader(group, pid) for pid in pids}
-    for pid in sorted(pids, key=lambda pid: pid == sender):
+    # Parents first, so that none sees its child end and goes on as if it had not been signalled.
+    for pid in sorted(pids, key=lambda pid: (pid == sender, pid)):
         if pid == sender:
             caller.answer()
         with suppress(OSError), open(pidfd.open_process(pid), "rb", buffering=0) as pinned:
