@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import UTC, datetime
-from types import UnionType
 from typing import Any, Generic, TypeVar
 
 from sandbox.errors import AuditError
@@ -93,7 +92,7 @@ class RunView(_View):
 
 _FROM_BODIES = {f.name for f in fields(Details)}
 # The types of the values in a record's body, and of their items, by the type of the field.
-_TYPES: dict[object, tuple[type | UnionType, type]] = {
+_TYPES: dict[object, tuple[Any, type]] = {
     Sequence[str]: (list, str),
     Sequence[JsonObject]: (list, dict),
     JsonObject: (dict, object),
@@ -101,7 +100,9 @@ _TYPES: dict[object, tuple[type | UnionType, type]] = {
     float | None: (float | int | None, object),
     Json: (object, object),
 }
-_EXPECTED = {f.name: _TYPES.get(f.type, (f.type, object)) for f in fields(Body)}
+_EXPECTED: dict[str, tuple[Any, type]] = {
+    f.name: _TYPES.get(f.type, (f.type, object)) for f in fields(Body)
+}
 _LAST_TIME = as_moment(datetime(9000, 1, 1, tzinfo=UTC))
 
 
@@ -123,7 +124,7 @@ def readable(record: Record) -> tuple[Record, bool]:
 def _is_well_formed(record: Record) -> bool:
     for name, value in record.body.items():
         kind, item = _EXPECTED.get(name, (object, object))
-        if not isinstance(value, kind):  # type: ignore[arg-type]
+        if not isinstance(value, kind):
             return False
         if item is not object and not all(isinstance(each, item) for each in value):
             return False

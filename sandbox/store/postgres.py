@@ -215,8 +215,8 @@ class Postgres(Database):
         super().after_fork(in_child)
 
     def _start_afresh(self) -> None:
-        self._owner = 0
-        self._leasing = threading.Lock()
+        self._owner: int = 0
+        self._leasing: threading.Lock = threading.Lock()
         self._closing = threading.Event()
         self._readers = Batcher(self._read_all)
 

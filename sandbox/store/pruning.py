@@ -107,6 +107,7 @@ class _Sweep:
         self._store = store
         self._before = before
         self._hash = GENESIS
+        self._stub = 0  # the latest `pruned` record
         self._kept = (0, GENESIS)  # the last record that stays, and the log's hash after it
 
     def statements(self, sql: Sql, records: Sequence[Record]) -> list[Statement]:
@@ -144,8 +145,10 @@ class _Sweep:
         return record.time < self._before
 
     def _deletion(self, last: Record, log_hash: str) -> list[Statement]:
-        """Of all records since the last one that stays."""
-        start, previous = self._kept
+        """One `pruned` record in place of all since the last one that stays."""
+        kept, previous = self._kept
+        start = max(kept, self._stub - 1)  # all before that is gone, though still slow to search
+        self._stub = last.seq
         stub = Record(last.seq, last.time, "pruned", "", "", "", "", "", log_hash)
         proof = self._store.key.sign_remains(stub, previous)
         values = "?, ?, 'pruned', '', '', '', '', '', ?, '', '', 0, '', ?"
