@@ -16,6 +16,7 @@ from sandbox.proxy.routes import Route, route
 
 _LOSS_SECONDS = 2  # how long a program may take to look into a call that was interrupted
 _DNS_PORT = 53
+_NO_LISTENER = "nothing of this run was listening there at the time"
 _LOCALHOST = ("127.0.0.1", "::1")
 
 
@@ -39,9 +40,12 @@ def connect(caller: Caller, to: sockets.Address, grants: Grants, *, has_loopback
     if port == _DNS_PORT and objections[name]:
         caller.in_background(lambda: _serve_names(caller, grants))
         return
+    if objections[name] and has_loopback and to.is_local:
+        group.record(name, port, address, f"{objections[name]}, and {_NO_LISTENER}")
+        raise failure(errno.ECONNREFUSED)
     group.record(name, port, address, objections[name])
     if objections[name]:
-        raise failure(errno.ECONNREFUSED if has_loopback and to.is_local else errno.EACCES)
+        raise failure(errno.EACCES)
     allowed = [name for name in names if not objections[name]]
     if proxied := route(grants, group.secrets, allowed, address, port):
         caller.in_background(lambda: _hand_to_proxy(caller, proxied))
