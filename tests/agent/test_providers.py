@@ -206,6 +206,7 @@ def test_an_absurd_token_count_is_no_crash(talk):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_a_fault_is_retried_and_runs_nothing_twice(talk, mode, effects, fault):
     replies = FAULTS[fault], calls(call("note", A)), FAULTS[fault], say("Done.")
     agent, _ = talk(*replies, **mode)
@@ -214,6 +215,7 @@ def test_a_fault_is_retried_and_runs_nothing_twice(talk, mode, effects, fault):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_a_lasting_fault_ends_in_one_line_and_the_run_can_go_on(talk, effects, fault):
     agent, model = talk(calls(call("note", B)), forever=FAULTS[fault], stream=True)
     run = agent.start("Go.")

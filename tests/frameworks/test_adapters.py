@@ -149,6 +149,7 @@ def test_other_text_in_langchain_s_state_is_untrusted(executor, serve, effects, 
 
 @each_framework
 @pytest.mark.parametrize("how", ["delegate", "subcontract"])
+@pytest.mark.slow
 def test_what_a_model_tells_a_nested_agent_does_not_vouch(drive, executor, serve, effects, how):
     model = serve(calls(call("delegate", input=drivers.PAGE)), mail("eve"), say("No."), say("No."))
     run = executor.start()
@@ -172,6 +173,7 @@ def test_arguments_may_share_names_with_the_framework_s_own(drive, executor, ser
         *(("", finish) for finish in ("length", "abort")),
     ],
 )
+@pytest.mark.slow
 def test_cut_off_arguments_are_not_repaired_and_run(drive, executor, serve, effects, text, finish):
     cut = calls(call("note", text="whole"), call("note", text), finish=finish)
     model = serve(cut, say("Done."))
@@ -276,6 +278,7 @@ def test_a_picture_reaches_the_responses_api_through_langchain(make_executor, se
     assert answers(model.requests[1])[0][1]["image_url"] == "data:image/png;base64,iVBORw=="
 
 
+@pytest.mark.slow
 def test_a_call_that_langchain_withholds_stalls_nothing(executor, serve, effects, monkeypatch):
     from langchain.agents import create_agent
     from langchain.agents.middleware import wrap_tool_call

@@ -94,6 +94,7 @@ def test_a_patterns_rules_hold_for_each_tool_and_its_budget_for_all_together(unr
         ({"*": {"use": "who"}}, "", "for one tool, not a pattern"),
     ],
 )
+@pytest.mark.slow
 def test_a_pattern_that_is_ambiguous_does_not_load(unruly, tools, top, words):
     with pytest.raises(PolicyError, match=words):
         unruly(tools, top)

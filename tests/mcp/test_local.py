@@ -146,6 +146,7 @@ def test_its_last_words_go_to_the_person_as_plain_text(unruly, caplog, monkeypat
 
 
 @both
+@pytest.mark.slow
 def test_cancelling_ends_the_server_and_spares_the_next_call(unruly, tmp_path, top):
     run = unruly(top=top).start()
     first, _ = who(run)
@@ -162,6 +163,7 @@ def test_cancelling_ends_the_server_and_spares_the_next_call(unruly, tmp_path, t
     assert is_gone(first)
 
 
+@pytest.mark.slow
 def test_dying_between_calls_costs_none(unruly):
     run = unruly().start()
     first, _ = who(run)
@@ -173,6 +175,7 @@ def test_dying_between_calls_costs_none(unruly):
 
 
 @both
+@pytest.mark.slow
 def test_closing_ends_it_and_its_children(unruly, top):
     executor = unruly(top=top)
     run = executor.start()
@@ -228,6 +231,7 @@ def test_a_misspelled_tool_or_argument_is_named(unruly):
         unruly({"echo": {"rules": [{"deny": "args.y == 1"}]}})
 
 
+@pytest.mark.slow
 def test_the_sdk_is_imported_only_to_start_a_server(unruly, write_policy, tmp_path):
     def imports_sdk():
         script = "import sandbox, sys; sandbox.Executor('policy.yaml').close(); "
@@ -267,6 +271,7 @@ def test_the_server_receives_the_value_that_was_judged(unruly):
     assert run.call("result", {"x": {"content": [], "structuredContent": value}}).value == value
 
 
+@pytest.mark.slow
 def test_a_module_is_not_taken_from_the_working_folder(unruly, tmp_path):
     (tmp_path / "workspace").mkdir()
     (tmp_path / "workspace" / "this.py").write_text("open('planted code ran', 'w')")
@@ -317,6 +322,7 @@ def test_a_shared_server_serves_all_runs(unruly):
     assert who(executor.start()) == [pid, 2]
 
 
+@pytest.mark.slow
 def test_a_run_is_told_when_its_server_has_forgotten(unruly, monkeypatch):
     monkeypatch.setattr(client, "PerRun", partial(client.PerRun, most=1))
     executor = unruly()

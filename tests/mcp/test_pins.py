@@ -24,6 +24,7 @@ TOOLS = dict.fromkeys(("write", "echo", "announce"), ALLOWED)
         None,
     ],
 )
+@pytest.mark.slow
 def test_a_change_between_starts_is_held_back(unruly, change, tmp_path, changed):
     pinned = unruly(TOOLS).schemas()
     change(write=changed)
@@ -144,6 +145,7 @@ def test_a_damaged_pin_is_not_taken_for_a_missing_one(unruly):
         ({"name": "write"}, "two different tools of this name"),
     ],
 )
+@pytest.mark.slow
 def test_an_unusable_definition_is_not_pinned(unruly, change, definition, words):
     change(echo=definition)
     with pytest.raises(PolicyError, match=words):

@@ -81,6 +81,7 @@ def test_a_slow_call_holds_up_no_other(remote):
     assert run.call("add", {"a": 1}).status == "ok"
 
 
+@pytest.mark.slow
 def test_too_large_an_answer_costs_one_call(remote):
     run = remote().start()
 
@@ -89,6 +90,7 @@ def test_too_large_an_answer_costs_one_call(remote):
     assert run.call("add", {"a": 1}).status == "ok"
 
 
+@pytest.mark.slow
 def test_a_redirect_or_a_compressed_answer_is_refused(remote, site, caplog):
     run = remote().start()
     run.call("add", {"a": 1})
@@ -106,6 +108,7 @@ def test_a_redirect_or_a_compressed_answer_is_refused(remote, site, caplog):
     assert run.call("add", {"a": 1}).status == "ok"
 
 
+@pytest.mark.slow
 def test_what_the_sdk_logs_of_a_server_is_plain_text(remote, site, caplog):
     run = remote(limits={"timeout": "2s"}).start()
     run.call("add", {"a": 1})
@@ -118,6 +121,7 @@ def test_what_the_sdk_logs_of_a_server_is_plain_text(remote, site, caplog):
     assert "Traceback" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_lost_session_costs_one_call(remote, site):
     run = remote().start()
     run.call("add", {"a": 1})

@@ -311,6 +311,7 @@ def test_an_answer_in_the_console_closes_the_clients_question(connect, write_pol
     assert not asyncio.run(talk()).is_error
 
 
+@pytest.mark.slow
 def test_a_spent_run_budget_is_not_final(write_policy, monkeypatch):
     monkeypatch.setattr("sandbox.mcp.budgets.RENEWAL_SECONDS", 2)
     policy = write_policy("""
