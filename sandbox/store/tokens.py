@@ -17,7 +17,8 @@ from sandbox.models import Json, JsonObject
 from sandbox.store import calls
 from sandbox.store.records import Entry, digest, now
 from sandbox.store.runs import pairs
-from sandbox.store.store import Change, Store
+from sandbox.store.store import Store
+from sandbox.store.writer import Change
 from sandbox.text import one_line
 
 FRESH = 1.0  # seconds for which a server trusts what it last read
