@@ -62,7 +62,9 @@ class NewStop(_Sent):
     run_id: str | None = None
     tool: str | None = None
     context: JsonObject | None = None
-    all: bool = Field(False, description="In place of the three above: all that the token sees.")
+    all: bool = Field(
+        default=False, description="In place of the three above: all that the token sees."
+    )
     reason: str = ""
 
 

@@ -49,11 +49,11 @@ class Guard:
         self._hosts = frozenset({"localhost", *(host.lower() for host in hosts)})
         self._refuse = refuse
         # Apart, so that busy agents never lock out the people who could stop them.
-        self._limits = {
-            **{role: RequestLimit(MOST_OTHERS, f"requests from {role}s") for role in Role},
-            Role.CALLER: RequestLimit(most_calls, "requests from callers"),
-            None: RequestLimit(MOST_OTHERS, "requests without a token"),
+        self._limits: dict[Role | None, RequestLimit] = {
+            role: RequestLimit(MOST_OTHERS, f"requests from {role}s") for role in Role
         }
+        self._limits[Role.CALLER] = RequestLimit(most_calls, "requests from callers")
+        self._limits[None] = RequestLimit(MOST_OTHERS, "requests without a token")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)

@@ -14,6 +14,14 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# Counts the forms that would be sent, and stays on the page.
+COUNT_ANSWERS = """() => {
+  window.sent = 0;
+  addEventListener("submit", (event) => {
+    sent += !event.defaultPrevented;
+    event.preventDefault();
+  });
+}"""
 PHONE = {"width": 360, "height": 700}
 
 expect.set_options(timeout=20_000)

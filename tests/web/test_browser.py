@@ -3,17 +3,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.browsing import PHONE, answered, confirm_the_diff, ready, show
+from tests.web.browsing import COUNT_ANSWERS, PHONE, answered, confirm_the_diff, ready, show
 
 MARKUP = '</textarea></pre>"><img src=x id=live><script>document.title="ran"</script>{{7*7}}'
-# Counts the forms that would be sent, and stays on the page.
-COUNT_ANSWERS = """() => {
-  window.sent = 0;
-  addEventListener("submit", (event) => {
-    sent += !event.defaultPrevented;
-    event.preventDefault();
-  });
-}"""
 
 
 def test_a_request_arrives_live_and_one_key_approves_it(page, server):

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from sandbox.store import open_store
 from sandbox.store.tokens import Tokens
+from tests.web.browsing import COUNT_ANSWERS
 from tests.web.shop import POLICY, tool_call, until
 
 
@@ -86,6 +87,14 @@ def test_a_run_is_stopped_from_its_page(page, server):
     page.get_by_role("button", name="Lift").click()
     expect(page.locator("#stops")).to_contain_text("No stop")
     assert server.call(run, "pay", amount=4)["status"] == "ok"
+
+
+@pytest.mark.slow
+def test_a_form_is_sent_once_however_often_it_is_clicked(page, server):
+    page.goto(f"/stops?run={server.start()}")
+    page.evaluate(COUNT_ANSWERS)
+    page.get_by_role("button", name="Stop these calls").click(click_count=3)
+    assert page.evaluate("sent") == 1
 
 
 def test_revoking_a_caller_stops_the_rest_of_its_batch(server):

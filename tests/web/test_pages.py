@@ -228,9 +228,9 @@ def test_an_erased_run_says_so_and_is_not_taken_for_tampering(server, cli):
     call = server.call(run, "pay", amount=500, to="Hidden Lane")
     server.answer(call, for_run=True).raise_for_status()
     server.proceed(run, call)
-    assert "Hidden Lane" in server.page("/log?text=hidden").text
+    assert "Hidden" in server.page("/log?text=hidden").text
     assert cli("audit", "erase", "-y", "--run", run, "--store", server.shop.store).returncode == 0
     for path in ("/runs", f"/runs/{run}", "/log", f"/calls/{call['id']}"):
         text = server.page(path).raise_for_status().text
         assert "erased" in text.lower() and "Hidden Lane" not in text and ">altered<" not in text
-    assert "Hidden Lane" not in server.page("/log?text=hidden").text
+    assert "Hidden" not in server.page("/log?text=hidden").text

@@ -83,7 +83,7 @@ def test_signing_out_ends_a_copied_cookie_on_every_replica(shop):
 
 @pytest.mark.slow
 def test_search_paging_and_metrics_on_postgresql(shop):
-    server = shop.serve()
+    server, _ = replicas(shop)
     test_pages.test_search_filters_and_pages(server)
     test_pages.test_search_finds_and_marks_what_is_shown(server)
     test_pages.test_a_time_range_is_read_in_the_readers_zone(server)

@@ -54,6 +54,15 @@ document.addEventListener("click", ({ target }) => {
   if (target.closest("[data-theme]")) switchTheme();
 });
 
+// A second click on Undo or Stop, while the first is under way, must not do it twice.
+let sent = false;
+document.addEventListener("submit", (event) => {
+  if (event.target.method !== "post" || event.submitter?.name === "answer") return;
+  if (sent) event.preventDefault();
+  sent = true;
+});
+addEventListener("pageshow", () => (sent = false));
+
 const filters = document.querySelector(".filters");
 filters?.addEventListener("change", ({ target }) => {
   if (target.matches("select, [type=checkbox]")) filters.requestSubmit();
