@@ -1,7 +1,8 @@
 """Requests for approval. Each has a row until its call has started or ended."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import starmap
 
 from sandbox.models import Charge, Json, Status
 from sandbox.store import Change, Check, Entry, Statement, Store, calls, runs
@@ -132,9 +133,11 @@ def _rows(
     """What cannot be decrypted is left as it is, and then fails to fit its record."""
     query = f"SELECT * FROM requests WHERE {condition} ORDER BY seq LIMIT ?"  # nosec B608
     rows = store.read(query, (*values, limit))
+
+    def clear(text: str) -> str:
+        return store.decrypt(text) or text
+
+    found = starmap(RequestRow, rows)
     return [
-        RequestRow(
-            *row, store.decrypt(private) or private, edited and (store.decrypt(edited) or edited)
-        )
-        for *row, private, edited in rows
+        replace(r, private=clear(r.private), edited=r.edited and clear(r.edited)) for r in found
     ]
