@@ -209,6 +209,7 @@ def test_a_withdrawal_between_decision_and_start_still_counts(bank, location, ru
     assert (run.proceed(waiting.id).status, bank.paid) == ("pending", [])
 
 
+@pytest.mark.slow
 def test_from_the_command_line_only_a_token_meets_the_rule(bank, run, cli):
     waiting = run.call("pay", LARGE)
     typed = cli("approvals", "approve", waiting.id, "--by", "The CFO")

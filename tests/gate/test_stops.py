@@ -151,6 +151,7 @@ def test_a_caller_who_loses_permission_loses_the_rest_of_the_batch(bank):
     assert len(bank.paid) == 3
 
 
+@pytest.mark.slow
 def test_the_command(bank, cli):
     run = bank.start(context={"tenant": "acme"})
     assert cli("stop").returncode == 2
