@@ -66,6 +66,9 @@ def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) ->
     }
     if not code.runs_model_code:  # `nproc` would count one CPU, and a test's own .env not load
         environment |= {"OMP_NUM_THREADS": "1", "PYTHON_DOTENV_DISABLED": "1"}
+    else:  # the wall has no inotify, without which development servers would stop
+        polling = ("CHOKIDAR_USEPOLLING", "WATCHPACK_POLLING", "WATCHFILES_FORCE_POLLING")
+        environment |= dict.fromkeys(polling, "true")
     # A tool's "today" must be the application's.
     environment |= {name: os.environ[name] for name in ("TZ", "TZDIR") if name in os.environ}
     files = grants.files
