@@ -56,7 +56,7 @@ def library(run):
             "run.acall": lambda: loop.run(run.acall("calculator", sum_)),
             "run.execute, four calls": lambda: run.execute(sent * 4),
         }
-        table("One calculation", ways, 200)
+        table("One calculation", ways, 200, pause=0.02)  # for the workers of a batch to be replaced
 
 
 def sizes(run):

@@ -72,8 +72,8 @@ class KernelRunner(Runner):
         with lock:
             for pool in pools:
                 pool.stop("the executor was closed")
-            for pool in pools:
-                pool.join()
+            while pools:
+                pools.pop().join()
 
     def _take(self) -> tuple["Pool", Worker]:
         for _ in range(_ATTEMPTS):
