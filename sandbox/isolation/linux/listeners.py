@@ -1,4 +1,4 @@
-"""Sockets that a call listens on, which only that call and the others of its run can reach.
+"""Sockets that a call listens on, which no call of another run can reach.
 
 The supervisor makes each socket, binds it where it chooses, and hands it over. A tool's own `bind`,
 `listen` and `connect` never reach the kernel, so it cannot swap an address or a descriptor after

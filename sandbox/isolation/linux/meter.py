@@ -27,7 +27,7 @@ class Meter:
         self._limits = grants.limits
         self._inherited = inherited
         self._folders = (group.scratch, *grants.files.write)
-        self._guarded = grants.files.guarded
+        self._granted = grants.files
         self._free = [_free_space(folder) for folder in self._folders]
         self._began = time.time_ns() - 20_000_000  # file times lag the clock by a tick
         self._own_cpu: dict[int, float] = {}
@@ -115,7 +115,7 @@ class Meter:
             yield from ((found, 0) for found in held if found.st_nlink == 0)
         written = self._group.written
         for folder in self._folders:
-            if folder not in self._guarded:
+            if folder not in self._granted.guarded:
                 yield from ((found, 0) for found in _walk(folder))
             elif written:
                 for found in _walk(folder):

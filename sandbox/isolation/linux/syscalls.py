@@ -67,9 +67,8 @@ PATHS = {
     name: indexes
     for names, indexes in {
         f"{_BY_PATH} open creat mknod truncate mkdir chmod utime utimes": (0,),
-        f"{_BY_FOLDER_AND_PATH} openat mknodat mkdirat fchmodat fchmodat2 futimesat utimensat": (
-            1,
-        ),
+        f"{_BY_FOLDER_AND_PATH} openat mknodat mkdirat": (1,),
+        "fchmodat fchmodat2 futimesat utimensat": (1,),
         "rename link symlink": (0, 1),
         "renameat renameat2 linkat": (1, 3),
         "symlinkat": (0, 2),

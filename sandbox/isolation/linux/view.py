@@ -74,11 +74,7 @@ class View:
         indexes = PATHS[caller.name]
         paths = {i: caller.read_path(caller.arguments[i]) for i in indexes if caller.arguments[i]}
         flags = caller.integer(OPEN_FLAGS[caller.name]) if caller.name in OPEN_FLAGS else None
-        if (
-            flags is not None
-            and not flags & os.O_PATH
-            and self._open(caller, *paths.values(), flags)
-        ):
+        if flags is not None and self._open(caller, paths.get(indexes[0], ""), flags):
             return True
         moved = {i: new for i, path in paths.items() if (new := self.place(caller, path)) != path}
         if not moved or ("symlink" in caller.name and indexes[1] not in moved):
@@ -122,6 +118,8 @@ class View:
                 os.symlink(f"{root}/{name}", f"{folder}/{name}")
 
     def _open(self, caller: Caller, path: str, flags: int) -> bool:
+        if flags & os.O_PATH:  # Landlock allows that everywhere
+            return False
         if _TERMINAL.fullmatch(path):
             terminals.open_terminal(caller, path, flags)
             return True
