@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, Protocol
 
 import certifi
 
@@ -26,12 +27,24 @@ _PASSED_ON = ("SSL_CERT_DIR", "TMPDIR")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
+class Caller(Protocol):
+    """The processes that made a connection."""
+
+    connections: list[JsonObject]
+    notes: list[str]
+    on_release: list[Callable[[Any], None]]
+
+    def record_request(self, entry: JsonObject) -> bool:
+        """If it gives False, the request is not sent."""
+
+
 class Proxy:
     """Its process runs for as long as some template may need it."""
 
     def __init__(self) -> None:
         self._authority = new_authority()
         self._lock = threading.Lock()
+        self._closing = threading.Lock()  # a descriptor's number is free for reuse once closed
         self._users = 0
         self._command: Sequence[str] = ()
 
@@ -68,12 +81,19 @@ class Proxy:
     def serve(
         self,
         route: Route,
+        renewed: Callable[[], Route | None],
         hand_over: Callable[[socket.socket], None],
-        record: Callable[[JsonObject], bool],
+        caller: Caller,
     ) -> None:
-        """Lasts as long as the connection. If `record` gives False, the request is not sent."""
+        """Lasts as long as the connection, and no longer than the caller."""
         reports, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with reports:
+
+        def hang_up(_: object) -> None:
+            with self._closing, suppress(OSError):
+                reports.shutdown(socket.SHUT_RDWR)
+
+        caller.on_release.append(hang_up)
+        try:
             with theirs:
                 for_tool = self._order(route, theirs)
             with for_tool:
@@ -82,16 +102,12 @@ class Proxy:
                     raise OSError(number, os.strerror(number))
                 hand_over(for_tool)
             reports.settimeout(None)
-            entry: JsonObject = {}
-            while report := json.loads(reports.recv(1 << 16) or b"{}"):
-                if "status" in report:
-                    entry["status"] = report["status"]
-                else:
-                    entry = {"host": route.sites[0].name, "port": route.port, "reason": None}
-                    entry |= {"address": route.address, "allowed": "reason" not in report} | report
-                    if not record(entry):
-                        return
-                reports.send(b"+", socket.MSG_NOSIGNAL)
+            _take_reports(reports, route, renewed, caller)
+        finally:
+            with suppress(ValueError):
+                caller.on_release.remove(hang_up)
+            with self._closing:
+                reports.close()
 
     def _order(self, route: Route, reports: socket.socket) -> socket.socket:
         with self._lock:
@@ -145,6 +161,33 @@ class Proxy:
 
 
 proxy = PerProcess(Proxy)
+
+
+def _take_reports(
+    reports: socket.socket, route: Route, renewed: Callable[[], Route | None], caller: Caller
+) -> None:
+    entry: JsonObject = {}
+    note = ""  # holds only until the connection has a request
+    while report := json.loads(reports.recv(1 << 16) or b"{}"):
+        answer = b"+"
+        if "method" in report:
+            with suppress(ValueError):
+                caller.notes.remove(note)
+        if "wants" in report:
+            answer = pickle.dumps(renewed())
+        elif "status" in report:
+            entry["status"] = report["status"]
+        elif "note" in report:
+            note = f"{report['host']} {report['note']}."
+            asked = (each["host"] for each in caller.connections if "method" in each)
+            if report["host"] not in asked and note not in caller.notes:
+                caller.notes.append(note)
+        else:
+            entry = {"host": route.sites[0].name, "port": route.port, "reason": None}
+            entry |= {"address": route.address, "allowed": "reason" not in report} | report
+            if not caller.record_request(entry):
+                return
+        reports.send(answer, socket.MSG_NOSIGNAL)
 
 
 def _usual_authorities(grants: Grants) -> list[bytes]:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from sandbox.grants import PLACEHOLDER, Credential, placeholder
-from sandbox.proxy.routes import Refused, Site
+from sandbox.proxy.routes import UNBOUND, Refused, Site
 from sandbox.redaction import spellings
 
 Headers = list[tuple[bytes, bytes]]
@@ -17,7 +17,7 @@ _MARK = PLACEHOLDER.encode()
 _NAMED = re.compile(_MARK + rb"(\w{1,100})")
 # Only a whole word is exchanged. With text of its own beside a key, a tool could learn the key
 # piece by piece from a server that quotes the start or the end of one that it rejects.
-_WORD = re.compile(rb"(?<![^ =:,;&\"])[\w-]{0,12}" + _MARK + rb"(\w+)(?![^:,;&\"])")
+_WORD = re.compile(rb"(?<![^ =:,;&\"])[\w-]{0,12}" + _MARK + rb"(\w{1,100})(?![^:,;&\"])")
 # Servers act on these, or quote them in pieces, but take no key in them.
 _NOT_FOR_KEYS = re.compile(
     rb"accept.*|content-.*|if-.*|sec-.*|access-control-.*|host|origin|referer|user-agent", re.I
@@ -60,8 +60,7 @@ class Exchange:
             if (name := match[1].decode()) in self._bound:
                 raise Refused(
                     f"was sent the placeholder of {name} in {place}. A credential goes only into "
-                    "a header or the query, as a whole value. To send it elsewhere, take it out "
-                    "of `credentials` and keep it in the tool's `secrets`"
+                    f"a header or the query, as a whole value. {UNBOUND}"
                 )
 
     def _exchange(self, data: bytes, in_query: bool = False) -> bytes:

@@ -16,6 +16,11 @@ TRUST_VARIABLES = """
     SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO AWS_CA_BUNDLE
     PIP_CERT CARGO_HTTP_CAINFO HTTPLIB2_CA_CERTS GRPC_DEFAULT_SSL_ROOTS_FILE_PATH
 """.split()
+UNINSPECTED = (
+    "If its client needs that, give the host `inspect: false` under `network`, and no "
+    "`credentials` or `requests`"
+)
+UNBOUND = "To allow that, take the key out of `credentials` and keep it in the tool's `secrets`"
 
 
 class Refused(Exception):
@@ -42,6 +47,7 @@ class Route:
     port: int
     sites: tuple[Site, ...]  # the listed names that led to this address
     authorities: tuple[str, ...]  # files of certificates to trust, beside the system's
+    run: str = ""  # connections to a host are kept for one run only
 
     @property
     def is_loopback(self) -> bool:
@@ -55,7 +61,12 @@ class Route:
 
 
 def route(
-    grants: Grants, secrets: Mapping[str, str], names: Iterable[str], address: str, port: int
+    grants: Grants,
+    names: Iterable[str],
+    address: str,
+    port: int,
+    run: str = "",
+    secrets: Mapping[str, str] = {},
 ) -> Route | None:
     """None if there is nothing to check. `secrets` are the run's own."""
     found = (_site(grants, secrets, name, port) for name in dict.fromkeys([*names, address]))
@@ -64,7 +75,7 @@ def route(
     is_open = port in NOT_WEB or any(_is_address(site.name) for site in sites)
     if is_open and not any(site.is_guarded for site in sites):
         return None
-    return Route(address, port, sites, authorities(grants))
+    return Route(address, port, sites, authorities(grants), run)
 
 
 def uses_proxy(grants: Grants) -> bool:
@@ -81,7 +92,7 @@ def _routes(grants: Grants) -> Iterator[Route | None]:
         # A credential may be bound to one of the names that a pattern covers.
         bound = (host.host for credential in grants.credentials for host in credential.hosts)
         for name in (entry.host, *filter(entry.names, bound)):
-            yield from (route(grants, {}, (), name, port) for port in entry.ports)
+            yield from (route(grants, (), name, port) for port in entry.ports)
 
 
 def _site(grants: Grants, secrets: Mapping[str, str], name: str, port: int) -> Site | None:

@@ -16,12 +16,16 @@ import h11
 from sandbox.proxy import rules, streams, upstream
 from sandbox.proxy.certificates import Authority, server_context
 from sandbox.proxy.forwarding import Forwarding
-from sandbox.proxy.routes import Refused, Route, Site
-from sandbox.proxy.streams import HttpStream
+from sandbox.proxy.routes import UNINSPECTED, Refused, Route, Site
+from sandbox.proxy.streams import HttpStream, Stream
 from sandbox.proxy.upstream import Pool, Target
 
 _TLS_HANDSHAKE = b"\x16"
 _LONGEST_ORDER = 1 << 18
+_NO_REQUEST = (
+    "was sent no request after the TLS handshake, in which the tool was shown the certificate of "
+    f"the sandbox's proxy, with HTTP/1.1 only, and not the host's own TLS. {UNINSPECTED}"
+)
 
 
 def main() -> None:
@@ -30,14 +34,16 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     authority, pool = pickle.loads(control.recv(_LONGEST_ORDER)), Pool()  # nosec B301
     while True:
-        while not streams.wait(control, timeout=upstream.IDLE_SECONDS * 1000):
+        while not streams.wait(control, timeout=upstream.IDLE_SECONDS):
             pool.sweep()
         order, descriptors, *_ = socket.recv_fds(control, _LONGEST_ORDER, 2)
         if not order:
             return
-        tool, reports = (socket.socket(fileno=descriptor) for descriptor in descriptors)
-        parts = pickle.loads(order), tool, reports, authority, pool  # nosec B301
-        threading.Thread(target=Connection(*parts).serve, daemon=True).start()
+        ends = [socket.socket(fileno=descriptor) for descriptor in descriptors]
+        with suppress(ValueError, RuntimeError):  # out of descriptors or threads: only it fails
+            tool, reports = ends
+            parts = pickle.loads(order), tool, reports, authority, pool  # nosec B301
+            threading.Thread(target=Connection(*parts).serve, daemon=True).start()
 
 
 class Connection:
@@ -71,22 +77,21 @@ class Connection:
             except Refused as refusal:
                 self._report(reason=str(refusal))
             finally:
-                for stream in filter(None, [self._dialed, *(h.socket for h in self._own.values())]):
-                    stream.close()
+                self._close_hosts()
 
     def _tell_protocol(self) -> None:
         route, tool = self._route, self._tool
         speaks_first = tool in streams.wait(*filter(None, (tool, self._dialed)))
-        line = streams.first_line(tool) if speaks_first else b""
-        is_free = not any(site.inspect for site in route.sites)
-        if line.startswith(_TLS_HANDSHAKE):
+        if speaks_first and streams.peek(tool, 1).startswith(_TLS_HANDSHAKE):
             self._serve_tls(route.site(streams.server_name(tool) or route.address))
-        elif b"HTTP/" in line.upper() and not is_free:
-            self._serve_http(HttpStream(tool, h11.SERVER), None)
-        elif is_free or not (route.port in (80, 443) or any(s.is_guarded for s in route.sites)):
+        elif not any(site.inspect for site in route.sites):
             self._relay()
-        elif speaks_first:
-            raise Refused(f"was sent something other than HTTP. {rules.UNINSPECTED}")
+        elif speaks_first and b"HTTP/" in streams.first_line(tool).upper():
+            self._serve_http(HttpStream(tool, h11.SERVER), None)
+        elif not (route.port in (80, 443) or any(site.is_guarded for site in route.sites)):
+            self._relay()
+        elif speaks_first or streams.peek(self._plain(), 1):
+            raise Refused(f"was to speak something other than HTTP. {UNINSPECTED}")
 
     def _serve_tls(self, site: Site) -> None:
         self._request = {"host": site.name}
@@ -95,86 +100,96 @@ class Connection:
             return
         # The host's certificate comes first, so that a bad one fails the tool's handshake.
         self._host(self._target(site, is_tls=True))
+        context = server_context(self._authority, site.name)
+        # Said beforehand, since a client that gives up may end its call before we can tell.
+        self._report(note=_NO_REQUEST)
         self._tool.settimeout(streams.STALL_SECONDS)
         try:
-            tool = server_context(self._authority, site.name).wrap_socket(
-                self._tool, server_side=True
-            )
+            tool = context.wrap_socket(self._tool, server_side=True)
         except ssl.SSLError as error:
             if "ALERT" in str(error.reason):
                 raise Refused(
-                    "is reached through the sandbox's proxy, whose certificate this tool's client "
-                    "refused. Give the host `inspect: false` under `network`"
+                    "was not reached, since the client refused the proxy's certificate. Give the "
+                    "host `inspect: false` under `network`"
                 ) from None
             raise
         with tool:
-            self._serve_http(HttpStream(tool, h11.SERVER), site)
+            self._serve_http(HttpStream(tool, h11.SERVER), site.name)
 
     def _relay(self) -> None:
         with self._plain() as host:
-            streams.relay(self._tool, host)
+            streams.relay(Stream(self._tool), Stream(host), self._reports)
 
-    def _serve_http(self, tool: HttpStream, tls_site: Site | None) -> None:
-        while True:
-            self._request = {"host": tls_site.name} if tls_site else {}
-            try:
+    def _serve_http(self, tool: HttpStream, tls_name: str | None) -> None:
+        try:
+            while True:
+                self._request = {"host": tls_name} if tls_name else {}
                 if not isinstance(request := tool.read(), h11.Request):
-                    return
-                self._forward(tool, request, tls_site)
-            except h11.RemoteProtocolError as error:
-                if not tool.http.trailing_data[1]:  # or else the tool has merely hung up
-                    self._refuse(tool, f"was sent malformed HTTP ({str(error)[:100]})")
-                return
-            except Refused as refusal:
-                self._refuse(tool, str(refusal))
-                return
-            if not tool.next_cycle():
-                return
+                    break
+                self._forward(tool, request, tls_name)
+                if not tool.next_cycle():
+                    break
+        except h11.RemoteProtocolError as error:
+            if not tool.http.trailing_data[1]:  # or else the tool has merely hung up
+                what = str(error).partition(":")[0]  # the rest quotes a query or a header
+                self._refuse(tool, f"was sent malformed HTTP ({what[:100]})")
+        except Refused as refusal:
+            self._refuse(tool, str(refusal))
+        finally:
+            self._close_hosts()
+            tool.drain()  # even of a reply that broke off, the tool gets what came
+        tool.finish()
 
-    def _forward(self, tool: HttpStream, request: h11.Request, tls_site: Site | None) -> None:
+    def _forward(self, tool: HttpStream, request: h11.Request, tls_name: str | None) -> None:
         # The query is left out of the record, since it often holds codes and signatures.
         path = request.target.decode().partition("?")[0]
         self._request |= {"method": request.method.decode()[:20], "path": path[:300]}
-        site = rules.site_of(request, self._route, tls_site)
+        if any(site.credentials for site in self._route.sites):
+            # A process that outlives its call may since have been given other secrets.
+            self._route = pickle.loads(self._report(wants="route"))  # nosec B301
+        site = rules.site_of(request, self._route, tls_name)
         self._request["host"] = site.name
         rules.check(request, site)
-        is_safe = tls_site is not None or self._route.is_loopback
-        forwarding = Forwarding(tool, request, site, is_safe)
+        is_safe = tls_name is not None or self._route.is_loopback
+        forwarding = Forwarding(tool, request, site, is_safe, self._reports)
         self._report(credentials=forwarding.credentials)
-        target = self._target(site, is_tls=tls_site is not None)
+        target = self._target(site, is_tls=tls_name is not None)
         host = self._host(target)
-        forwarding.send(host)
-        last = forwarding.answer(host, lambda status: self._report(status=status))
+        forwarding.run(host, lambda status: self._report(status=status))
         self._may_share &= forwarding.may_share
-        if not (host.http.trailing_data == (b"", False) and host.next_cycle()):
+        if host.http.trailing_data != (b"", False) or not host.next_cycle():
             self._own.pop(target).socket.close()
         elif self._may_share:
             self._pool.give_back(target, self._own.pop(target))
-        tool.write(*last)
+        tool.drain()
 
     def _refuse(self, tool: HttpStream, reason: str) -> None:
         self._report(reason=reason)
         if tool.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
-            return
+            raise ConnectionAbortedError  # a reply has begun, and must not look complete
         message = f"Refused by the sandbox: {self._request.get('host', 'The host')} {reason}."
         body = json.dumps({"error": {"message": message}}).encode()
         headers = [("Content-Type", "application/json"), ("Connection", "close")]
         headers.append(("Content-Length", str(len(body))))
         status = HTTPStatus.FORBIDDEN
-        tool.write(h11.Response(status_code=status, headers=headers, reason=status.phrase))
-        tool.write(h11.Data(body), h11.EndOfMessage())
-        # Closing with some of the request unread would reset the connection, and lose the answer.
-        socket.socket.shutdown(tool.socket, socket.SHUT_WR)
-        while tool.socket.recv(streams.CHUNK):
-            pass
+        tool.queue(h11.Response(status_code=status, headers=headers, reason=status.phrase))
+        if self._request.get("method") != "HEAD":
+            tool.queue(h11.Data(body))
 
     def _target(self, site: Site, is_tls: bool) -> Target:
         route = self._route
-        return Target(route.address, route.port, site, route.authorities if is_tls else None)
+        authorities = route.authorities if is_tls else None
+        return Target(route.run, route.address, route.port, site, authorities)
+
+    def _close_hosts(self) -> None:
+        for stream in filter(None, [self._dialed, *(host.socket for host in self._own.values())]):
+            stream.close()
 
     def _host(self, target: Target) -> HttpStream:
         if target in self._own and not self._own[target].is_open():
             self._own.pop(target).socket.close()
+        if self._dialed and streams.wait(self._dialed, timeout=0):
+            self._plain().close()  # the host has tired of waiting
         if target not in self._own:
             self._own[target] = self._pool.take(target) or upstream.speak_http(
                 self._plain(), target
@@ -185,8 +200,9 @@ class Connection:
         dialed, self._dialed = self._dialed, None
         return dialed or upstream.dial(self._route)
 
-    def _report(self, **facts: object) -> None:
+    def _report(self, **facts: object) -> bytes:
         """Waits until it is in the call's record. Nothing goes on for a call that has ended."""
         self._reports.send(json.dumps(self._request | facts).encode())
-        if self._reports.recv(1) != b"+":
+        if not (answer := self._reports.recv(_LONGEST_ORDER)):
             raise ConnectionAbortedError
+        return answer

@@ -19,8 +19,9 @@ _CONNECT_SECONDS = 10
 
 
 class Target(NamedTuple):
-    """Calls share a connection only if they have the same credentials and rules for its host."""
+    """Calls share a connection only within a run, and with the same credentials and rules."""
 
+    run: str
     address: str
     port: int
     site: Site
@@ -34,7 +35,8 @@ class Pool:
 
     def reaches(self, route: Route) -> bool:
         self.sweep()
-        return any(target[:2] == (route.address, route.port) for target, *_ in self._idle)
+        place = route.run, route.address, route.port
+        return any(target[:3] == place for target, *_ in self._idle)
 
     def take(self, target: Target) -> HttpStream | None:
         self.sweep()
@@ -52,7 +54,8 @@ class Pool:
         """An idle connection that can be read has been closed, or is out of step."""
         with self._lock:
             readable = wait(*(stream.socket for _, stream, _ in self._idle), timeout=0)
-            oldest, kept = time.monotonic() - IDLE_SECONDS, []
+            oldest = time.monotonic() - IDLE_SECONDS
+            kept: list[tuple[Target, HttpStream, float]] = []
             for entry in reversed(self._idle):
                 if len(kept) < _MOST_IDLE and entry[2] > oldest and entry[1].socket not in readable:
                     kept.append(entry)

@@ -1,6 +1,7 @@
 """A web service on loopback that remembers what it was sent, and answers as a test tells it to."""
 
 import json
+import socket
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -65,8 +66,9 @@ class Heard:
 class Service(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, tls=None, address="127.0.0.1"):
+        self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        super().__init__((address, 0), Handler)
         self.tls, self.port = tls, self.server_port
         self.heard, self.connections = [], 0
         self.answer = Handler.reply

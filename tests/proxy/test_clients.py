@@ -157,12 +157,14 @@ def test_replies_without_a_body_or_a_length(confined, api):
     assert tool.call("import requests; requests.get(url + '/broken')").status == "error"
 
 
-def test_calls_share_a_connection_to_the_host_but_tools_with_other_rights_do_not(confined, api):
+def test_calls_share_a_connection_but_other_runs_and_tools_with_other_rights_do_not(confined, api):
     tool, get = confined(api), "from urllib.request import urlopen; urlopen(url).status"
     assert [tool.value(get) for _ in range(5)] == [200] * 5
     assert api.connections == 1
     assert tool.value(get, "other") == 200
     assert api.connections == 2
+    assert tool.value(get, run=tool.executor.start()) == 200
+    assert api.connections == 3
 
 
 def test_a_connection_that_has_logged_in_is_not_shared(confined, api):
@@ -232,11 +234,18 @@ def test_a_client_that_refuses_the_proxy_is_told_the_way_out(confined, api, tmp_
         try:
             status = urllib.request.urlopen(url, context=context).status
         except OSError:
-            status = __import__("time").sleep(0.5)
+            status = None
         status
     """
     assert "`inspect: false`" in confined(api, bound="elsewhere.test").call(code).content
     assert confined(api, bound="elsewhere.test", entry="inspect: false").value(code) == 200
+
+
+def test_a_tool_that_only_looks_at_the_certificate_is_told_whose_it_is(confined, api):
+    look = "import ssl; bool(ssl.get_server_certificate(('pay.api.test', port)))"
+    tool = confined(api, bound="elsewhere.test")
+    assert "certificate of the sandbox's proxy" in tool.call(look).content
+    assert "proxy" not in tool.call("import requests; requests.get(url).ok\n" + look).content
 
 
 def test_the_proxy_is_started_again_if_it_dies_and_ends_with_the_executor(confined, api):

@@ -90,7 +90,7 @@ def test_a_malformed_reply_is_not_quoted(confined, api):
         "import requests\ntry: text = requests.get(url).text\nexcept OSError as e: text = repr(e)"
     )
     text = found(confined(api), code)
-    assert "Connection" in text and KEY not in text
+    assert "not valid HTTP" in text and KEY not in text
 
 
 def test_a_redirect_to_another_listed_host_does_not_carry_it(confined, api):
@@ -200,3 +200,35 @@ def test_each_request_is_in_the_calls_record(confined, api):
     }
     assert (refused["path"], refused["allowed"]) == ("/v1/keys", False)
     assert "Its `requests` are POST /v1/refunds" in result.content
+
+
+def test_an_open_connection_sends_the_token_that_its_process_has_now(confined, api, monkeypatch):
+    """A session or an MCP server keeps its connections when its run resumes with a new token."""
+    from sandbox.isolation.linux.group import Group
+
+    old, new = "gho_theOldToken1234567890", "gho_theNewToken0987654321"
+    record = Group.record_request
+
+    def record_and_renew(group, entry):
+        group.secrets = {"USER_TOKEN": new}
+        return record(group, entry)
+
+    monkeypatch.setattr(Group, "record_request", record_and_renew)
+    confined(api, secrets={"USER_TOKEN": old}).value("""
+        import requests
+        web = requests.Session()
+        [web.get(url, headers={"X-Token": os.environ["USER_TOKEN"]}).ok for _ in range(2)]
+    """)
+    assert [heard.headers["X-Token"] for heard in api.heard] == [old, new]
+
+
+def test_a_malformed_request_is_not_quoted_in_the_record(confined, serve):
+    tool = confined(serve(False))
+    result = tool.call("""
+        import socket
+        stream = socket.create_connection(("pay.api.test", port))
+        stream.sendall(b"GET /?code=s3cret x HTTP/1.1\\r\\n\\r\\n")
+        stream.recv(12).decode()
+    """)
+    recorded = str(AuditLog(tool.executor.store).call(result.id).connections)
+    assert "malformed" in recorded and "s3cret" not in recorded

@@ -88,7 +88,7 @@ def through_proxy():
 
     pool = Pool()
     yield send
-    while idle := pool.take(Target(route.address, route.port, site, None)):
+    while idle := pool.take(Target(route.run, route.address, route.port, site, None)):
         idle.socket.close()
     service.close()
 

@@ -60,7 +60,7 @@ def test_a_second_request_on_a_connection_is_checked_too(confined, serve):
 
 def test_requests_limits_methods_and_paths(confined, api):
     allowed = ["GET /v1/charges/ch_1", "HEAD /v1/charges/a/b", "GET /v1/%63harges/1?x=/../y"]
-    allowed += ["POST /v1/tickets/7/replies", "GET /v1/charges/group%2Fname"]
+    allowed += ["POST /v1/tickets/7/replies", "GET /v1/charges/group%2Fname", "GET /files/a.json"]
     refused = ["POST /v1/charges/ch_1", "GET /v1/keys", "GET /v1/charges", "GET /v1/chargesX/1"]
     refused += ["get /v1/charges/1", "POST /v1/tickets/7/x/replies", "POST /v1/tickets/7/replies/"]
     refused += [
@@ -69,6 +69,8 @@ def test_requests_limits_methods_and_paths(confined, api):
     ]
     refused += ["GET /v1/charges/%ef%bc%8e%ef%bc%8e/keys", "GET /v1%2Fcharges/1"]
     refused += ["POST /v1/tickets/7%3f/replies", "POST /v1/tickets/7/replies?_method=DELETE"]
+    refused += ["POST /v1/tickets/7/replies?a=1;.method=PUT", "POST /v1/tickets/;/replies"]
+    refused += ["GET /files/keys;.json"]
     refused += [f"GET https://pay.api.test:{api.port}/v1/keys", "CONNECT /v1/charges/1"]
     code = f"""
         import http.client
@@ -82,7 +84,7 @@ def test_requests_limits_methods_and_paths(confined, api):
             status("GET /v1/charges/1", body=b"DELETE /v1/keys HTTP/1.1"),
         ]
     """
-    entry = 'requests: ["GET /v1/charges/*", "POST /v1/tickets/*/replies"]'
+    entry = 'requests: ["GET /v1/charges/*", "POST /v1/tickets/*/replies", "GET /files/*.json"]'
     statuses = confined(api, entry=entry, bound="elsewhere.test").value(code)
     assert [f"{heard.method} {heard.path}" for heard in api.heard] == allowed
     assert statuses == [200] * len(allowed) + [403] * (len(refused) + 2)
@@ -105,3 +107,40 @@ def test_tls_for_one_listed_site_does_not_reach_another(confined, api):
     code = "import socket; socket.getaddrinfo('blog.api.test', port)\n"
     code += textwrap.dedent(RAW.format(name="blog.api.test", host="pay.api.test", before=""))
     assert tool.value(code) == "HTTP/1.1 403" and not api.heard
+
+
+def test_a_first_line_that_comes_in_pieces_is_checked_too(confined, serve):
+    api = serve(False)
+    code = """
+        import socket, time
+        stream = socket.create_connection(("pay.api.test", port))
+        stream.sendall(b"-")
+        time.sleep(0.3)
+        stream.sendall(b"GET / HTTP/1.1\\r\\nHost: evil.api.test\\r\\n\\r\\n")
+        stream.recv(12).decode()
+    """
+    assert confined(api, bound="elsewhere.test").value(code) == "HTTP/1.1 403" and not api.heard
+
+
+def test_a_refusal_is_told_however_many_requests_came_before(confined, serve):
+    code = """
+        import http.client, socket
+        web = http.client.HTTPConnection("pay.api.test", port)
+        for _ in range(101):
+            web.request("GET", "/")
+            web.getresponse().read()
+        socket.getaddrinfo("blog.api.test", port)
+    """
+    assert "blog.api.test is not a destination" in confined(serve(False)).call(code).content
+
+
+def test_a_full_record_stops_requests_and_hides_no_connection():
+    from sandbox.isolation.linux.group import Group
+
+    group, request = Group(0, "", list), {"method": "GET", "reason": None}
+    assert sum(group.record_request(dict(request)) for _ in range(10_005)) == 10_000
+    group.record("db.test", 5432, "127.0.0.1", None)
+    assert not group.record_request(dict(request))
+    assert len(group.connections) == 10_002 and group.connections[-1]["host"] == "db.test"
+    (ended := Group(0, "", list)).is_recorded = True
+    assert not ended.record_request(request)
