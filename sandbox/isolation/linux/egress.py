@@ -4,13 +4,14 @@ import errno
 import socket
 import struct
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from sandbox.addresses import NOT_LISTED, canonical, listed, objection
 from sandbox.grants import Grants
 from sandbox.isolation.linux import dns, procfs, sockets
-from sandbox.isolation.linux.caller import Caller, failure
+from sandbox.isolation.linux.caller import MOST_HELPERS, Caller, failure
 from sandbox.isolation.linux.group import Group
 from sandbox.proxy.routes import Route, route
 
@@ -18,6 +19,7 @@ _LOSS_SECONDS = 2  # how long a program may take to look into a call that was in
 _DNS_PORT = 53
 _NO_LISTENER = "nothing of this run was listening there at the time"
 _LOCALHOST = ("127.0.0.1", "::1")
+_TOO_MANY = f"A call may have at most {MOST_HELPERS} connections at once. A further one failed."
 
 
 def resolve(name: str) -> list[str]:
@@ -37,6 +39,8 @@ def connect(caller: Caller, to: sockets.Address, grants: Grants, *, has_loopback
         names.append("localhost")
     objections = {name: objection(grants.network, name, address, port) for name in names}
     name = min(names, key=lambda name: objections[name] is not None)
+    if group.helpers >= MOST_HELPERS and _TOO_MANY not in group.notes:
+        group.notes.append(_TOO_MANY)
     if port == _DNS_PORT and objections[name]:
         caller.in_background(lambda: _serve_names(caller, grants))
         return
@@ -47,8 +51,12 @@ def connect(caller: Caller, to: sockets.Address, grants: Grants, *, has_loopback
     if objections[name]:
         raise failure(errno.EACCES)
     allowed = [name for name in names if not objections[name]]
-    if proxied := route(grants, group.secrets, allowed, address, port):
-        caller.in_background(lambda: _hand_to_proxy(caller, proxied))
+
+    def routed() -> Route | None:
+        return route(grants, allowed, address, port, group.run_id or str(group.pid), group.secrets)
+
+    if proxied := routed():
+        caller.in_background(lambda: _hand_to_proxy(caller, proxied, routed))
     else:
         caller.in_background(lambda: _dial(caller, address, port))
 
@@ -73,10 +81,10 @@ def _dial(caller: Caller, address: str, port: int) -> None:
         sockets.dial(caller, connection, (address, port))
 
 
-def _hand_to_proxy(caller: Caller, proxied: Route) -> None:
+def _hand_to_proxy(caller: Caller, proxied: Route, renewed: Callable[[], Route | None]) -> None:
     from sandbox.proxy.client import proxy  # slow to import, and many policies need no proxy
 
-    proxy.get().serve(proxied, partial(sockets.hand_over, caller), caller.group.record_request)
+    proxy.get().serve(proxied, renewed, partial(sockets.hand_over, caller), caller.group)
 
 
 def _serve_names(caller: Caller, grants: Grants) -> None:
