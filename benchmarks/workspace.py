@@ -49,7 +49,7 @@ def main(files: int) -> None:
         full, empty = make_project(base / "full", files), make_project(base / "empty", 0)
         with Executor(full / "policy.yaml") as many, Executor(empty / "policy.yaml") as none:
             ours, plain = [], []
-            for turn in range(2):
+            for turn in range(1 if files > 50_000 else 3):
                 plain.append(timed(subprocess.run, ["cp", "-a", full, base / f"cp{turn}"]))
                 run = many.start()
                 ours.append(timed(many.registry.offers["write_file"].grants_in, run.id))

@@ -97,7 +97,7 @@ class FileGrants:
         from sandbox.workspace.git import checkout_of
 
         if sys.platform == "win32":
-            raise self._policy.error(("workspace",), "Private copies need Linux or macOS.")
+            raise self._policy.error(("workspace",), "Private copies do not work on Windows.")
         checkout = checkout_of(self.workdir)
         return checkout if checkout and checkout in granted else self.workdir
 
