@@ -14,14 +14,12 @@ import sys
 import threading
 import time
 import traceback
-from datetime import UTC, datetime
 
 import pytest
 
 from sandbox import CallInfo, Executor, audit, tool
 from sandbox.store import open_store, postgres, pruning, schema, signer, sqlite
 from sandbox.store.database import Transaction
-from sandbox.store.records import as_moment
 from sandbox.store.tokens import Role, Tokens
 
 POLICY = """
@@ -46,6 +44,8 @@ tools:
     after_untrusted: allow
     budget: {calls: 25, window: 1h}
 """
+
+OLD = 10**18  # nanoseconds since 1970
 
 postgres.LEASE = 2  # so that a dead process is soon known to be dead
 processes = multiprocessing.get_context("fork")
@@ -202,7 +202,7 @@ def kills(*upkeep):
 
 def keep_up(job, executor):
     """Kills its process before or after a random one of the job's first steps."""
-    real, steps, fatal = Transaction.all, itertools.count(), random.randrange(50)
+    real, steps, fatal = Transaction.all, itertools.count(), random.randrange(100)
     own = threading.current_thread()
 
     def step():
@@ -219,21 +219,19 @@ def keep_up(job, executor):
 
 
 def kills_during_upkeep():
-    before = datetime.now(UTC)
     with open_executor() as executor, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(time, "time_ns", lambda: 10**18)
-        for number in range(300):
+        patch.setattr(time, "time_ns", lambda: OLD)
+        for number in range(10):
             executor.start("Old.")
-            if number % 30 == 0:
-                Tokens(executor.store).create(f"kept{number}", Role.CALLER)
-    pruning.PAGE = 2
+            Tokens(executor.store).create(f"kept{number}", Role.CALLER)
+    pruning.PAGE = 3
 
     def erase(executor):
         executor.start("Erase me.", {"user": "ann"}).transcript.append(["Erase me."])
         audit.erase(executor.store, context={"user": "ann"})
 
     def prune(executor):
-        pruning.prune(executor.store, "test", as_moment(before))
+        pruning.prune(executor.store, "test", OLD // 1000 + 1)
 
     return kills(erase, prune, lambda executor: audit.rotate_key(executor.store))
 

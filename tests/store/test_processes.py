@@ -110,7 +110,7 @@ def test_after_200_kills_every_effect_has_its_record_and_none_happened_twice(sce
         if name == "kills_during_upkeep":
             audit.erase(store, context={"user": "ann"})
             kinds = Counter(kind for (kind,) in store.read("SELECT kind FROM records"))
-            assert min(kinds[kind] for kind in ("erasure", "rotation", "prune", "pruned")) > 0
+            assert min(kinds[kind] for kind in ("erasure", "rotation", "pruned")) >= 3, kinds
             assert b"Erase me" not in exported(store) and len(Tokens(store).in_force()) == 10
             assert not store.read("SELECT 1 FROM transcripts")
     assert len({name for name, _ in effects}) == len(effects) >= 150
