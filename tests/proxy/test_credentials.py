@@ -3,10 +3,18 @@
 import base64
 import gzip
 import json
+import pickle
+import socket
+from dataclasses import replace
 
 import pytest
 
 from sandbox.audit import AuditLog
+from sandbox.grants import Credential
+from sandbox.proxy.certificates import new_authority
+from sandbox.proxy.routes import Route, Site
+from sandbox.proxy.server import Connection
+from sandbox.proxy.upstream import Pool
 from tests.proxy.services import KEY
 from tests.tls import server_context
 
@@ -139,8 +147,9 @@ def test_a_request_that_would_misplace_it_is_not_sent(confined, api, tool, reque
     assert result.value["value"] == 403 and why in result.content
 
 
-def test_it_goes_only_to_a_host_that_proves_its_name(confined, serve, tmp_path):
-    impostor = serve(server_context("pay.api.test", tmp_path / "unknown.pem"))
+@pytest.mark.parametrize(("name", "signer"), [("pay", "unknown.pem"), ("blog", "ca.pem")])
+def test_it_goes_only_to_a_host_that_proves_its_name(confined, serve, tmp_path, name, signer):
+    impostor = serve(server_context(f"{name}.api.test", tmp_path / signer))
     result = confined(impostor).call(
         "import requests; requests.get(url, auth=(key, ''), verify=False)"
     )
@@ -148,17 +157,26 @@ def test_it_goes_only_to_a_host_that_proves_its_name(confined, serve, tmp_path):
 
 
 def test_plain_http_carries_it_only_to_loopback(confined, serve):
-    from sandbox.grants import Credential
-    from sandbox.proxy.credentials import Exchange
-    from sandbox.proxy.routes import Refused, Route, Site
-
     plain = serve(False)
     confined(plain).value("import requests; requests.get(url, params={'k': key}).status_code")
     assert plain.heard[0].path == f"/?k={KEY}"
+
+
+def test_plain_http_to_another_machine_does_not_carry_it(serve, monkeypatch):
+    """The service is on loopback, and the route is told that it is not."""
+    plain, (tool, near) = serve(False), socket.socketpair()
+    reports, host = socket.socketpair(type=socket.SOCK_SEQPACKET)
     site = Site("pay.api.test", True, (), (Credential("API_KEY", KEY, (), True),))
-    assert not Route("192.0.2.1", 80, (site,), ()).is_loopback
-    with pytest.raises(Refused, match="plain HTTP"):
-        Exchange(site, is_safe=False).header(b"X-Key", b"placeholder_for_API_KEY")
+    route = Route("127.0.0.1", plain.port, (site,), ())
+    assert not replace(route, address="192.0.2.1").is_loopback
+    monkeypatch.setattr(Route, "is_loopback", False)
+    with tool, host:
+        for answer in (pickle.dumps(route), b"+", b"+"):
+            host.send(answer)
+        tool.sendall(b"GET /?k=placeholder_for_API_KEY HTTP/1.0\r\nHost: pay.api.test\r\n\r\n")
+        tool.shutdown(socket.SHUT_WR)
+        Connection(route, near, reports, new_authority(), Pool()).serve()
+        assert b"over plain HTTP" in tool.recv(9999) and not plain.heard
 
 
 def test_each_run_sends_its_own_token_and_none_is_stored(confined, api, tmp_path):
@@ -200,6 +218,14 @@ def test_each_request_is_in_the_calls_record(confined, api):
     }
     assert (refused["path"], refused["allowed"]) == ("/v1/keys", False)
     assert "Its `requests` are POST /v1/refunds" in result.content
+
+
+def test_a_request_that_misses_the_record_is_not_sent(confined, api, monkeypatch):
+    from sandbox.isolation.linux.group import Group
+
+    monkeypatch.setattr(Group, "record_request", lambda *_: False)
+    assert confined(api).call("import requests; requests.get(url).ok").status == "error"
+    assert not api.heard
 
 
 def test_an_open_connection_sends_the_token_that_its_process_has_now(confined, api, monkeypatch):
