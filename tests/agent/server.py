@@ -60,10 +60,12 @@ def deltas(*pieces, finish=None, done=True, hang_up=False):
 def answers(request):
     """The text of each tool message in a request."""
     history = request.get("messages") or request["input"]
+    blocks = (item["content"] for item in history if isinstance(item.get("content"), list))
+    kinds = ("function_call_output", "tool_result")
     return [
         item.get("content", item.get("output"))
-        for item in history
-        if item.get("role") == "tool" or item.get("type") == "function_call_output"
+        for item in itertools.chain(history, *blocks)
+        if item.get("role") == "tool" or item.get("type") in kinds
     ]
 
 

@@ -10,32 +10,30 @@ from tests.agent.server import answers, call, calls, say
 
 # Forks one child for each point, which dies just before or after that write to the store.
 KILLER = """
-import contextlib, itertools, os, signal, sys
+import itertools, os, signal, sys
 from openai import OpenAI
 from sandbox import Agent, Executor
-from sandbox.store import Store
 
 def work(point):
-    write, points, host = Store.write, itertools.count(), os.getpid()
+    points, host = itertools.count(), os.getpid()
 
     def perhaps_die():
         if next(points) == point:
             os.kill(host, signal.SIGKILL)
 
-    @contextlib.contextmanager
-    def fatal_write(*arguments, **options):
+    def fatal_commit(*arguments, **options):
         perhaps_die()
-        with write(*arguments, **options) as writer:
-            yield writer
+        written = commit(*arguments, **options)
         perhaps_die()
+        return written
 
     with Executor("policy.yaml", approver=lambda request: True) as executor:
         agent = Agent(executor, OpenAI(), "m")
         run = agent.start(str(point))
         print(run.id, flush=True)
-        Store.write = fatal_write
+        commit, executor.store.commit = executor.store.commit, fatal_commit
         agent.resume(run)
-        Store.write = write
+        executor.store.commit = commit
 
 OpenAI().chat.completions
 for point in range(200):
