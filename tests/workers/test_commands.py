@@ -198,3 +198,9 @@ def test_in_a_private_copy_it_works_on_the_copy(make_executor, tmp_path):
     assert run.call("check_command", command | {"wait": 10}).value["exit_code"] == 0
     assert run.call("run_command", {"argv": ["cat", "file"]}).value["stdout"] == "made\n"
     assert not (tmp_path / "workspace/file").exists()
+
+
+def test_a_rule_can_refuse_input_and_the_background(command):
+    call = command("rules: [{deny: 'args.background || args.stdin != null'}]")
+    tried = [call("true"), call("sh", stdin="echo"), call("true", background=True)]
+    assert [result.status for result in tried] == ["ok", "denied", "denied"]
