@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sandbox import output
 from sandbox.errors import InvalidArguments, StoreError
 from sandbox.gate import access
 from sandbox.gate.states import Judged, Parsed, Received, RunState
@@ -242,7 +241,7 @@ class Recorder:
         body = self._told(state, content)
         if outcome.value == outcome.content:
             body["value_is_content"] = True
-        elif redaction is _NOTHING and output.to_json(outcome.value) == outcome.content:
+        elif redaction is _NOTHING and state.run.scrubber is None and _is_only_json(outcome):
             body["value_is_json"] = True
         else:
             body["value"] = value
@@ -259,6 +258,12 @@ class Recorder:
             "cancelled": state.scope.cancelled or None,
         }
         return body | {name: value for name, value in details.items() if value is not None}
+
+
+def _is_only_json(outcome: Outcome) -> bool:
+    """Whether the content is the value's JSON. That is one line, and each remark adds another."""
+    is_structured = outcome.status is Status.OK and isinstance(outcome.value, dict | list)
+    return is_structured and "\n" not in outcome.content
 
 
 def _parsed(state: Received) -> Received:
