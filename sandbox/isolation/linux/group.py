@@ -52,15 +52,17 @@ class Group:
         """A flood of new destinations is cut short, but never hides an allowed connection."""
         entry = {"host": host, "port": port, "address": address, "allowed": not refusal}
         entry["reason"] = refusal
-        room = _MOST_REFUSALS if refusal else _MOST_RECORDED
-        if len(self.connections) < room and entry not in self.connections:
+        room = _MOST_REFUSALS if refusal else 2 * _MOST_RECORDED  # more than the proxy can fill
+        others = [each for each in self.connections if "method" not in each]
+        if len(others) < room and entry not in others:
             self.connections.append(entry)
 
     def record_request(self, entry: JsonObject) -> bool:
         """False if it may be missing from the call's record. The proxy then does not send it."""
         if (count := len(self.connections)) >= _MOST_RECORDED:
             reason = f"was not asked, since a call may make at most {_MOST_RECORDED:,} requests"
-            self.connections[_MOST_RECORDED:] = [entry | {"allowed": False, "reason": reason}]
+            if all(each["reason"] != reason for each in self.connections[_MOST_RECORDED:]):
+                self.connections.append(entry | {"allowed": False, "reason": reason})
         else:
             self.connections.append(entry)
         return count < _MOST_RECORDED and not self.is_recorded
