@@ -69,6 +69,7 @@ def test_verify_names_the_first_bad_record_and_a_bad_log_is_not_exported(bank, r
     assert not (tmp_path / "log.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_an_export_verifies_elsewhere_with_only_the_public_key(location, run, cli, tmp_path):
     assert cli("audit", "export", "-o", "log.jsonl").returncode == 0
     assert (tmp_path / "log.jsonl").stat().st_mode & 0o077 == 0
@@ -120,6 +121,7 @@ def test_tail_follows(run):
             tail.terminate()
 
 
+@pytest.mark.slow
 def test_tail_and_export_go_on_from_a_cursor(bank, cli):
     run = bank.start(context={"tenant": "acme"})
     run.call("balance")

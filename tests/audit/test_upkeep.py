@@ -305,6 +305,7 @@ def test_no_file_shows_a_sensitive_value(bank):
     assert CANARY.encode() not in stored_bytes(bank.executor)
 
 
+@pytest.mark.slow
 def test_the_commands(bank, cli):
     talk(bank.open(), "ann", CANARY)
     bank.executor.store.commit(Change([Entry("reload", "", {})]))

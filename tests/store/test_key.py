@@ -36,6 +36,7 @@ def test_a_lost_key_is_not_silently_replaced(bank, location):
     assert not key_file.exists()
 
 
+@pytest.mark.slow
 def test_a_second_machine_only_reads_until_it_has_the_key(bank, location, move_to, cli):
     waiting = bank.start().call("pay", {"amount": 200})
     first = bank.executor.store

@@ -69,6 +69,7 @@ def test_a_child_loses_no_record_when_its_parent_closes_the_store(scene):
     assert logged == scene.effects() and len(logged) == 2
 
 
+@pytest.mark.slow
 def test_a_call_is_unknown_once_its_process_is_dead_and_not_before(scene, monkeypatch):
     monkeypatch.chdir(scene.folder)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

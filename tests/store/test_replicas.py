@@ -90,6 +90,7 @@ def test_a_cursor_does_not_pass_a_commit_that_is_under_way(postgres_url):
         assert b'"run":"run_b"' in export.result()
 
 
+@pytest.mark.slow
 def test_parts_have_no_gap_and_no_repeat_while_many_write(location, monkeypatch):
     monkeypatch.setattr(signer, "INTERVAL", 0.01)
 
@@ -184,6 +185,7 @@ def pooled(postgres_url):
             pooler.kill()
 
 
+@pytest.mark.slow
 def test_everything_works_through_a_pooler_in_transaction_mode(bank, pooled):
     replicas = [bank.open(DAILY, store=pooled) for _ in range(2)]
     runs = [replicas[n % 2].start(context={"user": "ann"}) for n in range(8)]

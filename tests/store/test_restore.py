@@ -75,6 +75,7 @@ def test_a_closed_store_can_be_moved_with_its_key(bank, tmp_path):
         assert AuditLog(store).verify().ok
 
 
+@pytest.mark.slow
 def test_a_backup_made_while_calls_run_is_a_store_that_verifies(bank, location, tmp_path):
     run, done = bank.start(), threading.Event()
 
@@ -98,6 +99,7 @@ def test_a_backup_made_while_calls_run_is_a_store_that_verifies(bank, location, 
     assert (tmp_path / "0.db").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 def test_a_restore_stops_an_open_executor_until_it_is_accepted(bank, location, cli):
     run = bank.start()
     run.transcript.append(["kept"])
@@ -122,6 +124,7 @@ def test_a_restore_stops_an_open_executor_until_it_is_accepted(bank, location, c
     assert b'"kind":"restore"' in exported(bank.executor.store, after=cursor)
 
 
+@pytest.mark.slow
 def test_a_backup_moves_a_store_to_another_database(bank, postgres_url, cli, tmp_path, monkeypatch):
     paid = bank.start().call("pay", {"amount": 1, "to": "Okafor"})
     cli("store", "backup", "backup.db")
