@@ -128,8 +128,8 @@ def unpack(store: Store, row: RequestRow) -> StoredRequest:
 
 def _shown(row: RequestRow, content: Content, tool: str, context: JsonObject) -> ApprovalRequest:
     if row.edited is not None:
-        edit = {"arguments": json.loads(row.edited), "diff": None, **content.edit}
-        content = replace(content, **edit | {"scopes": {}, "returned": None})
+        edit: JsonObject = {"arguments": json.loads(row.edited), "diff": None, **content.edit}
+        content = replace(replace(content, **edit), scopes={}, returned=None)
     file_changed = (
         content.file and content.diff is not None and SeenFile(*content.file).has_changed()
     )

@@ -107,7 +107,7 @@ def approve(
         else:
             answered = approvals.edit(call_id, arguments, **how)
         _report(answered, as_json)
-        for each in approvals.list(ids=how["also"]) if not as_json else ():
+        for each in approvals.list(ids=[each.id for each in others]) if not as_json else ():
             _report(each, as_json)
 
 

@@ -158,7 +158,7 @@ def _refusal(permitted: Permitted, call: Received) -> Received | None:
 
 def _scrubbed(call: ToolCall, scrub: Callable[[str], str]) -> ToolCall | None:
     """The call without the secrets that it holds. None if it holds none."""
-    arguments = call.arguments if isinstance(call.arguments, str) else None
+    arguments: object = call.arguments if isinstance(call.arguments, str) else None
     with suppress(InvalidArguments):
         arguments = parse(call.arguments)
     parts = [call.name, arguments, call.provider_id]

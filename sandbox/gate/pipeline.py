@@ -110,15 +110,15 @@ class Pipeline:
                     state = self._follower.follow(state)
                     continue
                 # In this order, so that a reload either sees the call or is seen by it.
-                under_way[id(first)] = self, state
+                under_way[id(first)] = self, (received := state)
                 if self.successor is not None:
                     break
                 try:
-                    state = yield from self._steps(state)
+                    state = yield from self._steps(received)
                 except calls.Overtaken:
-                    state = self._look_up(state)
+                    state = self._look_up(received)
                 except stops.MayBeStopped:
-                    state = self._look_for_stop(state)
+                    state = self._look_for_stop(received)
                 del under_way[id(first)]
         except RunError:
             raise
