@@ -124,6 +124,9 @@ class Postgres(Database):
     }
     shared = True
 
+    _owner: int  # 0 until this process has a lease
+    _leasing: "threading.Lock"
+
     def __init__(self, url: str, keys: Path) -> None:
         try:
             parts = conninfo_to_dict(url)
@@ -215,8 +218,8 @@ class Postgres(Database):
         super().after_fork(in_child)
 
     def _start_afresh(self) -> None:
-        self._owner: int = 0
-        self._leasing: threading.Lock = threading.Lock()
+        self._owner = 0
+        self._leasing = threading.Lock()
         self._closing = threading.Event()
         self._readers = Batcher(self._read_all)
 
