@@ -16,6 +16,7 @@ STALL_SECONDS = 300  # for a peer that takes or gives nothing in the middle of a
 HUNG_UP = 0x2000  # POLLRDHUP, which some builds of Python do not name
 OPENING_SECONDS = 10  # for the rest of a first line or a TLS hello
 _LONGEST_HEAD = 1 << 17
+_TLS_RECORD = 1 << 14  # the most that one read gives over TLS
 _NOT_READY = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 # A method is a token (RFC 9110, section 5.6.2), and white space follows it.
 _UNFINISHED_REQUEST_LINE = re.compile(rb"[\w!#$%&'*+.^`|~-]*+(?:[^\S\n][^\n]*+)?")
@@ -32,10 +33,12 @@ class Stream:
 
     def take(self) -> bytes | None:
         """None if nothing has come. Over TLS, only trying tells: `poll` may be wrong either way."""
-        try:
-            return self.socket.recv(CHUNK)
-        except _NOT_READY:
-            return None
+        pieces = []
+        with suppress(*_NOT_READY):
+            pieces.append(self.socket.recv(CHUNK))
+            while len(pieces[-1]) == _TLS_RECORD and len(pieces) * _TLS_RECORD < CHUNK:
+                pieces.append(self.socket.recv(_TLS_RECORD))
+        return b"".join(pieces) if pieces else None
 
     def flush(self) -> bool:
         """Sends what the socket will take, and says whether it took any."""

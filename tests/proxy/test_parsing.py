@@ -133,3 +133,8 @@ def test_no_framing_smuggles_a_request_past_the_rules(through_proxy, headers, bo
 def test_a_plain_request_does_get_through(through_proxy):
     request = b"POST /open HTTP/1.1\r\nHost: api.test\r\nContent-Length: 2\r\n\r\nhi"
     assert [b"hi"] in ([heard.body for heard in through_proxy(request)] for _ in range(50))
+
+
+def test_a_value_is_masked_where_json_escapes_its_slashes():
+    mask = Mask((Credential("API_KEY", "wJalrXUt/K7MDENG/bPxRfiCY", (), True),), {})
+    assert mask.whole(rb'"wJalrXUt\/K7MDENG\/bPxRfiCY"') == b'"placeholder_for_API_KEY"'
