@@ -108,6 +108,13 @@ IDIOMS = {
         '''
         assert subprocess.check_output(["sh", "-c", script]) == b"ran\\n"
     """,
+    "temporary folders that are apart": """
+        folders = ["/tmp", "/var/tmp", "/dev/shm"]
+        for folder in folders:
+            open(f"{folder}/same", "w").write(folder)
+        assert [open(f"/{folder}/same").read() for folder in folders] == folders
+        assert os.listdir("/dev/shm") == ["same"]
+    """,
     "/tmp from many threads": """
         from concurrent.futures import ThreadPoolExecutor
         def work(number):

@@ -1,8 +1,8 @@
 """The paths that programs count on, and that must not be the host's.
 
-/tmp, /var/tmp and /dev/shm lead to the call's scratch folder. /proc shows the call's own processes,
-and a few files in /etc are made up. Every other path goes on to Landlock, so a tool that changes a
-path after it was read here gains nothing.
+/tmp, /var/tmp and /dev/shm lead into the call's scratch folder. /proc shows the call's own
+processes, and a few files in /etc are made up. Every other path goes on to Landlock, so a tool that
+changes a path after it was read here gains nothing.
 """
 
 import ctypes
@@ -23,7 +23,7 @@ from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.syscalls import OPEN_FLAGS, PATHS, only_reads
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")  # nosec B108  # the names that are replaced
-_IN_TEMPORARY = re.compile(rf"({'|'.join(_TEMPORARY)})(?:/+([^/]*)(.*))?", re.S)
+_IN_TEMPORARY = re.compile(rf"/*({'|'.join(_TEMPORARY)})(?:/+([^/]*)(.*))?", re.S)
 _TERMINAL = re.compile(r"/dev/(?:ptmx|pts/ptmx|pts/\d+)")
 _PROCESS = re.compile(r"/proc/(self|thread-self|\d+)((?:/task/\d+)?)(?:/(\w*))?/?", re.A)
 # Not `mem`, and nothing that leads out of the process's folder or shows the host's network.
@@ -63,7 +63,7 @@ class View:
     def differing(self, name: str) -> re.Pattern[bytes]:
         """How the paths start for which this system call must be shown to `answer`."""
         real = "|".join(re.escape(f"{root}/{entry}") + "[/\0]" for root, entry in self._real)
-        starts = [rf"(?!{real or '$'})(?:{'|'.join(_TEMPORARY)})[/\0]"]
+        starts = [rf"(?!{real or '$'})/*(?:{'|'.join(_TEMPORARY)})[/\0]"]
         starts += ["/proc[/\0]", "/dev/pt", *_MADE_UP] if name in OPEN_FLAGS else []
         return re.compile(os.fsencode("|".join(starts)))
 
@@ -80,7 +80,7 @@ class View:
         if not moved or ("symlink" in caller.name and indexes[1] not in moved):
             return False  # a link that outlives the call keeps the text that it was given
         for index, path in moved.items():
-            if (root := os.path.normpath(paths[index])) in _TEMPORARY:
+            if (root := os.path.normpath("/" + paths[index].lstrip("/"))) in _TEMPORARY:
                 if flags is None and caller.name != "chdir":
                     return False  # as a step on the way to somewhere else, the real one will do
                 self._link_real_entries(root, self._folder(caller, root))
@@ -101,7 +101,13 @@ class View:
 
     def _folder(self, caller: Caller, root: str) -> str:
         """A private copy has a folder that lasts for its run."""
-        return self._lasting if self._lasting and root.endswith("tmp") else caller.group.scratch
+        top = self._lasting if self._lasting and root.endswith("tmp") else caller.group.scratch
+        if root == _TEMPORARY[0]:
+            return top
+        folder = f"{top}/.{root[1:].replace('/', '-')}"
+        with suppress(FileExistsError):
+            os.mkdir(folder)
+        return folder
 
     def _is_real(self, root: str, name: str) -> bool:
         if (root, name) in self._real or name == os.pardir:
@@ -113,9 +119,13 @@ class View:
 
     def _link_real_entries(self, root: str, folder: str) -> None:
         """For programs that walk down from /tmp one step at a time, as `mkdir -p` does."""
-        for name in (name for parent, name in self._real if parent == root):
-            with suppress(FileExistsError):
-                os.symlink(f"{root}/{name}", f"{folder}/{name}")
+        handle = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)  # a tool can swap it
+        try:
+            for name in (name for parent, name in self._real if parent == root):
+                with suppress(FileExistsError):
+                    os.symlink(f"{root}/{name}", name, dir_fd=handle)
+        finally:
+            os.close(handle)
 
     def _open(self, caller: Caller, path: str, flags: int) -> bool:
         if flags & os.O_PATH:  # Landlock allows that everywhere
