@@ -24,12 +24,16 @@ _LINK_MODE = "120000"
 def make_branch(copy: Copy, commit: str, name: str) -> None:
     top = copy.origin.top
     git(top, "check-ref-format", "--branch", name)
+    own = copy.note("branches").split()
+    if name not in own and git(top, "branch", "--list", "--", name):
+        raise ChangesError(f"You already have a branch {one_line(name)}. Choose another name.")
     with tempfile.TemporaryDirectory(dir=copy.folder) as clean:
         _fill(clean, copy, commit)
         _screen(clean, copy)
         options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
         settings = ("-c", "fetch.fsckObjects=true", "-c", "protocol.file.allow=always")
         git(top, *settings, "fetch", *options, clean, f"refs/heads/run:refs/heads/{name}")
+    copy.set_note("branches", " ".join({*own, name}))
 
 
 def _fill(clean: str, copy: Copy, commit: str) -> None:

@@ -45,7 +45,11 @@ class Journal:
         try:
             steps = [self._store(step) for step in wanted]
             above = {folder for step in steps for folder in folders_above(step.path)}
-            folders = [folder for folder in above if self._original.kind(folder) == FOLDER]
+            folders = {
+                folder: stat.S_IMODE(found.st_mode)
+                for folder in above
+                if (found := self._original.stat(folder)) and stat.S_ISDIR(found.st_mode)
+            }
             sync(self._copy.path("applies"))
             save(self._path("plan.json"), json.dumps({"steps": steps, "folders": folders}))
         except BaseException:
@@ -67,7 +71,7 @@ class Journal:
             state = self._original.state(path)
             if state == FOLDER and all(file in written for file, _ in self._original.files(path)):
                 state = None
-            if state not in (old, new):
+            if state not in (old, new) or not self._original.in_the_way(path) <= written:
                 edited.append(path)
         return edited
 
@@ -108,9 +112,12 @@ class Journal:
     def _take(self, step: Step, keeps: Callable[[str], bool]) -> bool:
         """False if the file is not as the step expects it. `keeps` says which folders stay."""
         above, name = os.path.split(step.path)
-        if self._original.state(step.path) != step.old:
+        if not step.old and not any(self._original.files(step.path)):
+            self._remove_empty(step.path)
+        if self._original.state(step.path) != step.old or self._original.in_the_way(step.path):
             return False
-        with self._original.folder(above, create=True) as folder:
+        self._make_folders(step.path)
+        with self._original.folder(above) as folder:
             if step.new:
                 self._write_draft(folder, step.new, step.mode)
                 if self._original.state(step.path) != step.old:  # writing may have taken a while
@@ -123,6 +130,23 @@ class Journal:
         if not step.new:
             self._prune(step.path, keeps)
         return True
+
+    def _make_folders(self, path: str) -> None:
+        """One that the apply removed gets its permissions back."""
+        for missing in reversed(folders_above(path)):
+            (above, name), mode = os.path.split(missing), self._plan["folders"].get(missing)
+            with suppress(FileExistsError), self._original.folder(above) as folder:
+                os.mkdir(name, mode or 0o777, dir_fd=folder)
+                if mode:
+                    os.chmod(name, mode, dir_fd=folder)
+
+    def _remove_empty(self, path: str) -> None:
+        """A folder with only folders in it gives way to a file."""
+        if self._original.kind(path) == FOLDER:
+            for below in self._original.entries(path):
+                self._remove_empty(below)
+            with self._original.folder(os.path.dirname(path)) as folder:
+                os.rmdir(os.path.basename(path), dir_fd=folder)
 
     def _prune(self, path: str, keeps: Callable[[str], bool]) -> None:
         for empty in folders_above(path):

@@ -8,6 +8,7 @@ import re
 import shutil
 import stat
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -47,6 +48,20 @@ def make(copy: Copy, origin: Origin, room: int) -> None:
     copy.set_note("first commit", git.head(Tree(top)) or "")
     time.sleep(_CLOCK_TICK)  # so that a tool's first write gives a file a later time of change
     copy.set_origin(origin)
+
+
+def _inodes(hidden: str) -> Iterator[tuple[int, int]]:
+    """Of a file, or of those in a folder. Installers share files between environments."""
+    paths = [hidden]
+    for folder, subfolders, names in () if os.path.islink(hidden) else os.walk(hidden):
+        if environment.is_environment(folder, names):
+            subfolders.clear()
+        else:
+            paths += (os.path.join(folder, name) for name in names)
+    for path in paths:
+        with suppress(OSError):
+            found = os.stat(path)
+            yield found.st_dev, found.st_ino
 
 
 class _Maker:
@@ -132,9 +147,7 @@ class _Maker:
     def _admits(self, entry: os.DirEntry[str]) -> bool:
         path = entry.path
         if self._hides(path):
-            with suppress(OSError):
-                found = entry.stat()
-                self._hidden_inodes.add((found.st_dev, found.st_ino))
+            self._hidden_inodes.update(_inodes(path))
             if entry.is_symlink() and entry.is_dir():
                 self._hidden_targets.append(os.path.realpath(path))
             return False

@@ -120,7 +120,9 @@ class _Comparison:
         for path in sorted(found.keys() | self._base.keys()):
             entry, made = found.get(path), self._manifest.files.get(path)
             # No tool can set a file's time of change, so this one is as it was copied.
-            if entry and made and (entry.st_ino, entry.st_ctime_ns) == (made[0], made[1]):
+            # An apply may still have deleted the owner's, while its folder had another name.
+            now = entry and (entry.st_ino, entry.st_ctime_ns, self._base.get(path))
+            if made and now == tuple(made[:3]):
                 continue
             try:
                 if (new := self._state(path, entry)) != self._base.get(path):
@@ -189,10 +191,7 @@ class _Comparison:
         old = self._original.state(path)
         if old == FOLDER and all(file in deleted for file, _ in self._original.files(path)):
             old = None
-        is_blocked = old is None and any(
-            self._original.kind(folder) not in (None, FOLDER) and folder not in deleted
-            for folder in folders_above(path)
-        )
+        is_blocked = old is None and not self._original.in_the_way(path) <= deleted
         conflict = is_blocked or old != self._base.get(path)
         return Change(path, old, new, conflict, self._screen.warning(path))
 

@@ -37,15 +37,12 @@ class Tree:
         self.root = root
 
     @contextmanager
-    def folder(self, path: str, *, create: bool = False) -> Iterator[int]:
+    def folder(self, path: str) -> Iterator[int]:
         handle = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for name in filter(None, path.split("/")):
                 if name == os.pardir:
                     raise OSError(errno.ENOENT, "The path leads out of its folder", path)
-                if create:
-                    with suppress(FileExistsError):
-                        os.mkdir(name, dir_fd=handle)
                 above = handle
                 handle = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
                 os.close(above)
@@ -60,6 +57,10 @@ class Tree:
 
     def kind(self, path: str) -> str | None:
         return kind_of(found.st_mode) if (found := self.stat(path)) else None
+
+    def in_the_way(self, path: str) -> set[str]:
+        """What stands above `path`, and is not a folder."""
+        return {above for above in folders_above(path) if self.kind(above) not in (None, FOLDER)}
 
     def entries(self, path: str) -> dict[str, os.stat_result]:
         """What is in a folder, by path."""

@@ -54,6 +54,62 @@ def test_each_apply_builds_on_the_last(project, sh):
         run.changes.undo()
 
 
+def test_a_folder_that_gets_its_name_back_after_an_apply_keeps_its_files(project, sh):
+    run = project.write({"a/x": "precious\n"}).start()
+    for move in ("mv a b", "mv b a"):
+        sh(run, move)
+        assert run.changes.apply() == ["a/x", "b/x"]
+    assert project.read("a/x") == "precious\n"
+
+
+def test_empty_folders_give_way_to_a_file_and_undo_keeps_a_folder_private(project, sh):
+    run = project.write({"dir/c": "c\n", "file": "f\n"}).start()
+    (project.root / "dir").chmod(0o700)
+    before = project.snapshot()
+    (project.root / "dir/empty").mkdir()
+    sh(run, "rm -r dir file; echo d > dir; mkdir file; echo g > file/g")
+    run.changes.apply()
+    assert project.read("dir") == "d\n"
+    (project.root / "file/empty").mkdir()
+    run.changes.undo()
+    assert project.snapshot() == before
+
+
+def test_undo_is_refused_while_a_file_stands_where_a_folder_was(project, sh):
+    sh(run := project.write({"dir/c": "c\n", "a": "1\n"}).start(), "rm -r dir; echo 2 > a")
+    run.changes.apply()
+    before = project.write({"dir": "mine\n"}).snapshot()
+    with pytest.raises(ChangesError, match="Nothing was undone, since dir/c"):
+        run.changes.undo()
+    assert project.snapshot() == before
+    run.changes.discard()
+
+
+@pytest.mark.parametrize(
+    "rules",
+    ["*\n!*/\n!*.py", "logs/**\n!logs/*.md", "*.log\n!logs\nnew/ ", "/*\n!/new\n/new/*\n!a.py",
+     "logs\n!logs/a.md\nnew/**/", "**/deep/*\n!*.md\na.py/"],
+)  # fmt: skip
+def test_what_comes_back_is_what_git_does_not_ignore(rules, project, sh):
+    run = project.commit({".gitignore": rules}).write({"logs/old": ""}).start()
+    listing = "git ls-files --others --exclude-standard"
+    before = set(sh(run, listing).split())
+    script = "mkdir -p new/deep; for d in . logs new new/deep; do touch $d/a.py $d/a.md $d/a.log"
+    added = set(sh(run, f"{script}; done; {listing}").split()) - before
+    assert {change.path for change in run.changes.review().changes} == added != set()
+
+
+def test_a_branch_of_the_owners_is_not_moved_but_the_runs_own_is(project, sh):
+    run = project.commit({"a": "1\n"}).start()
+    project.git("branch", "release")
+    for number in "23":
+        sh(run, f"echo {number} > a; git commit -qam Next")
+        assert project.git("show", f"{run.changes.branch()}:a") == f"{number}\n"
+    with pytest.raises(ChangesError, match="already have a branch release"):
+        run.changes.branch("release")
+    assert project.git("show", "release:a") == "1\n"
+
+
 def test_a_change_that_keeps_size_and_time_is_seen(project, sh):
     run = project.write({"a": "one", "x/f": "x", "y/f": "y", "same": "s"}).start()
     sh(run, "cp -p a ~/t; printf two > a; touch -r ~/t a; mv x z; mv y x; mv z y; touch same")

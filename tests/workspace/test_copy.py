@@ -71,6 +71,15 @@ def test_other_names_of_a_hidden_file_lead_nowhere(project, sh):
     assert sh(project.start(), "cat alias settings link cloud/key || true") == ""
 
 
+def test_a_file_in_a_hidden_folder_is_absent_under_its_other_names(project, sh):
+    project.write({".ssh/key": "canary", "login": "canary"})
+    project.write({".env/pyvenv.cfg": "", ".env/lib/shared.py": "package"})
+    (project.root / ".ssh/config").symlink_to("../login")
+    os.link(project.root / ".ssh/key", project.root / "alias")
+    os.link(project.root / ".env/lib/shared.py", project.root / "shared.py")
+    assert sh(project.start(), "cat alias login shared.py || true") == "package"
+
+
 @pytest.mark.parametrize("kind", ["submodule", "worktree", "subfolder", "borrowed", "detached"])
 def test_each_kind_of_checkout(kind, project, sh):
     main = project.at("main").commit({"pkg/a": "one\n", "other/b": "", "other/.env": "canary"})
