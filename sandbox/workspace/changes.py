@@ -88,7 +88,8 @@ class Changes:
                 raise
             copy.set_note("shown", "")
             if len(chosen) == len(present.changes):
-                _know(copy, git.head(copy.tree))
+                checkouts = {"", *copy.manifest.checkouts}
+                _know(copy, *(git.head(copy.tree, checkout) for checkout in checkouts))
             return files
 
     def undo(self, *, by: str | None = None) -> list[str]:
@@ -167,8 +168,8 @@ class Changes:
             record(self._store, self.run_id, {**body, "folder": copy.origin.top, **more})
 
 
-def _know(copy: Copy, commit: str | None) -> None:
-    copy.set_note("known commits", f"{copy.note('known commits')} {commit or ''}")
+def _know(copy: Copy, *commits: str | None) -> None:
+    copy.set_note("known commits", " ".join([copy.note("known commits"), *filter(None, commits)]))
 
 
 def _chosen(changes: list[Change], paths: Iterable[str] | None) -> list[Change]:

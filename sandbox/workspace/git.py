@@ -171,24 +171,27 @@ def overlook(into: str, paths: list[str]) -> None:
         git(into, *arguments, stdin=_joined(paths), plain=True)
 
 
-def head(tree: Tree) -> str | None:
-    """The commit that a copy has checked out."""
-    text = tree.text(".git/HEAD").strip()
+def head(tree: Tree, checkout: str = "") -> str | None:
+    """The commit that a copy has checked out, at its top or in a checkout below."""
+    own = os.path.join(checkout, ".git")
+    text = tree.text(f"{own}/HEAD").strip()
     if text.startswith("ref: "):
-        name = text.removeprefix("ref: ")
-        packed = (line for line in _packed_refs(tree).splitlines() if line.endswith(f" {name}"))
-        text = ("\0" not in name and tree.text(f".git/{name}")) or next(packed, "")
+        name, lines = text.removeprefix("ref: "), _packed_refs(tree, own).splitlines()
+        packed = (line for line in lines if line.endswith(f" {name}"))
+        text = ("\0" not in name and tree.text(f"{own}/{name}")) or next(packed, "")
     return found[0] if (found := OBJECT_ID.match(text)) else None
 
 
-def tips(tree: Tree) -> set[str]:
+def tips(tree: Tree, checkout: str = "") -> set[str]:
     """What the branches, tags, stash and HEAD of a copy point at."""
-    loose = (tree.text(path, 100) for path, _ in tree.files(".git/refs"))
-    return set(OBJECT_ID.findall("\n".join([tree.text(".git/HEAD"), _packed_refs(tree), *loose])))
+    own = os.path.join(checkout, ".git")
+    loose = (tree.text(path, 100) for path, _ in tree.files(f"{own}/refs"))
+    texts = [tree.text(f"{own}/HEAD"), _packed_refs(tree, own), *loose]
+    return set(OBJECT_ID.findall("\n".join(texts)))
 
 
-def _packed_refs(tree: Tree) -> str:
-    return tree.text(".git/packed-refs", 50_000_000)
+def _packed_refs(tree: Tree, own: str) -> str:
+    return tree.text(f"{own}/packed-refs", 50_000_000)
 
 
 def _joined(paths: Iterable[str]) -> bytes:

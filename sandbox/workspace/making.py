@@ -44,7 +44,8 @@ def make(copy: Copy, origin: Origin, room: int) -> None:
         file.flush()
         os.fsync(file)
     copy.set_note("size", str(maker.size))
-    copy.set_note("known commits", " ".join(git.tips(Tree(top))))
+    tips = (tip for place in {"", *maker.manifest.checkouts} for tip in git.tips(Tree(top), place))
+    copy.set_note("known commits", " ".join(tips))
     copy.set_note("first commit", git.head(Tree(top)) or "")
     time.sleep(_CLOCK_TICK)  # so that a tool's first write gives a file a later time of change
     copy.set_origin(origin)

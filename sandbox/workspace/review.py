@@ -5,6 +5,7 @@ import json
 import os
 import stat
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -97,7 +98,12 @@ def review(copy: Copy, *, with_diffs: bool = True) -> Review:
     for index, change in enumerate(changes if with_diffs else ()):
         changes[index] = _with_diff(change, copy, min(max(room, 0), LARGEST_SHOWN))
         room -= len(changes[index].diff)
-    has_commits = not git.tips(copy.tree) <= set(copy.note("known commits").split())
+    known = set(copy.note("known commits").split())
+    for checkout in filter(None, copy.manifest.checkouts):
+        with suppress(OSError):  # the walk has named a folder that cannot be read
+            if not git.tips(copy.tree, checkout) <= known:
+                left_out[f"{checkout}/.git/"] = "commits that come back only as changed files"
+    has_commits = not git.tips(copy.tree) <= known
     return Review(copy.origin.top, changes, left_out, has_commits, bool(journal.finished(copy)))
 
 

@@ -110,6 +110,18 @@ def test_a_branch_of_the_owners_is_not_moved_but_the_runs_own_is(project, sh):
     assert project.git("show", "release:a") == "1\n"
 
 
+def test_commits_in_an_inner_checkout_count_as_work_until_they_are_applied(project, sh):
+    project.at("lib").commit({"c": "1\n"})
+    run = project.commit({"a": "1\n"}).start()
+    sh(run, "true")
+    assert not run.changes.review().has_work()
+    sh(run, "cd lib; git checkout -qb side; echo 2 > c; git commit -qam Next; git checkout -q main")
+    assert run.changes.review().has_work()
+    sh(run, "git -C lib checkout -q side")
+    assert run.changes.apply() == ["lib/c"]
+    assert not run.changes.review().has_work()
+
+
 def test_a_change_that_keeps_size_and_time_is_seen(project, sh):
     run = project.write({"a": "one", "x/f": "x", "y/f": "y", "same": "s"}).start()
     sh(run, "cp -p a ~/t; printf two > a; touch -r ~/t a; mv x z; mv y x; mv z y; touch same")
