@@ -66,6 +66,7 @@ def spellings(value: str) -> set[str]:
         data = text.encode(errors="replace")
         quoted = (
             json.dumps(text),
+            json.dumps(text).replace("/", "\\/"),  # as PHP writes it
             json.dumps(text, ensure_ascii=False),
             repr(text),
             repr(data)[1:],
