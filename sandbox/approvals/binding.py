@@ -44,7 +44,7 @@ class Content:
     quorums: list[list[Any]] = field(default_factory=list)
     scopes: dict[str, JsonObject] = field(default_factory=dict)  # "" is the widest
     behind: list[str] = field(default_factory=list)  # the calls of its reply that must go first
-    over_budget: bool = False  # the approver is told that it passes a budget
+    over_budget: list[str] = field(default_factory=list)  # the budgets that `why` says it passes
     approvals: list[Person] = field(default_factory=list)
     revision: int = 0
     edit: JsonObject = field(default_factory=dict)  # the fields that differ for the edited call
@@ -70,8 +70,8 @@ class StoredRequest:
         return _quorums(self.content.edit.get("quorums", self.content.quorums))
 
     @property
-    def is_over_budget(self) -> bool:
-        return bool(self.content.edit.get("over_budget", self.content.over_budget))
+    def over_budget(self) -> tuple[str, ...]:
+        return tuple(self.content.edit.get("over_budget", self.content.over_budget))
 
     @property
     def approvals(self) -> list[Person]:

@@ -69,8 +69,9 @@ class Approvals:
         for other in self._batch(first) if answer.also or answer.for_run else ():
             if other.row.call_id != call_id and _extends_to(answer, first, other):
                 alike = replace(answer, for_run=False, only="", revision=0)
+                covered = other.row.call_id not in answer.also
                 with suppress(ApprovalError):  # it goes on waiting for an answer of its own
-                    self._change(other, partial(self._answer, alike))
+                    self._change(other, partial(self._answer, alike, covered=covered))
         return request
 
     def approve(self, call_id: str, **how: Any) -> ApprovalRequest:
@@ -160,8 +161,12 @@ class Approvals:
                 if stored.row.seq == tried.row.seq:
                     raise self._closed(stored.row.call_id) from None
 
-    def _answer(self, answer: Answer, stored: StoredRequest) -> ApprovalRequest:
+    def _answer(
+        self, answer: Answer, stored: StoredRequest, covered: bool = False
+    ) -> ApprovalRequest:
+        """A `covered` approval comes from an allowance, and holds only as long as that does."""
         request, who = stored.request, people.author(answer, self._scrub)
+        who |= {"covered": True} if covered else {}
         if request.status != Status.PENDING:
             raise self._closed(request.id)
         if answer.action == "later":
@@ -209,7 +214,8 @@ class Approvals:
         if request.status == Status.REJECTED or not given:
             raise ApprovalError(f"The request {request.id} has no approval to withdraw.")
         others = [each for each in given if not people.same_name(each["approver"], who["approver"])]
-        if len(others) == len(given) or not people.unmet(stored.quorums, others):
+        is_editor = people.same_name(request.edited_by or "", who["approver"])
+        if is_editor or len(others) == len(given) or not people.unmet(stored.quorums, others):
             others = []
         changed = stored.reopened(stored.row.edited if others else None, approvals=others)
         revocations = self._allowances.revocations(request.run_id, id_of(stored), who)

@@ -87,6 +87,8 @@ class Consent:
         valid = [each for each in stored.approvals if not self.allowances.has_lapsed(each)]
         if not valid:
             raise Void(_LAPSED)
+        if any(each.get("covered") for each in valid) and not self._is_still_covered(stored):
+            return self.ask_again(state, stored)
         preview = self.describer.preview(state)
         if _is_other_file(preview, stored):
             if not stored.content.behind:
@@ -105,6 +107,14 @@ class Consent:
         body = self._recorder.decision(state, Status.PENDING, {}).body
         # If an approval is kept, the callback has had its say.
         return self._reopen(replace(state, ask=state.ask and not kept), reopened, "decision", body)
+
+    def ask_past_budget(self, state: Judged, spent: OverBudget) -> Waiting:
+        """Raises `spent`, or the refusal of another budget, unless it says `over: ask`."""
+        state, stored = _over_budget(state, spent), state.approval
+        try:
+            return self.ask_again(state, stored) if stored else self.request(state)
+        except OverBudget as another:
+            return self.ask_past_budget(state, another)
 
     def send_back(self, state: Received, refusal: Refusal) -> Waiting | None:
         """Return a faulty edit to its approver. None if the refusal is to end the call."""
@@ -148,6 +158,11 @@ class Consent:
                 why = map(self._recorder.redaction(state).text, stored.request.why)
                 self._webhook.get().announce(replace(stored.request, why=tuple(why)))
 
+    def _is_still_covered(self, stored: StoredRequest) -> bool:
+        """For a request that nobody approved by itself, but an allowance for its reply did."""
+        records = self.allowances.of_tool(stored.row.run_id, stored.content.definition)
+        return any(covers(r.body["only"], r.body, stored.content.scopes) for r in records)
+
     def _fingerprint(self, state: Judged) -> str:
         """Keyed, so that a reader of the store cannot try out guesses at a sensitive value."""
         return self._store.keyed_hash(canonical([state.call.tool, state.call.arguments]))
@@ -155,28 +170,40 @@ class Consent:
     def _same(self, state: Judged) -> requests.RequestRow | None:
         """The request for the same call. One that is void is ended, to make way for a new one."""
         row = requests.for_same_call(self._store, state.run.id, self._fingerprint(state))
+        row = row or self._same_of_format_1(state.call)
         for stored in self._approvals.stored([row.call_id] if row else []):
             if stored.row.status != Status.REJECTED and not self.describer.still_fits(stored):
                 requests.end(self._store, stored.record, CHANGED)
                 return None
         return row
 
+    def _same_of_format_1(self, call: Call) -> requests.RequestRow | None:
+        for stored in self._approvals.stored(requests.of_format_1(self._store.read, call.run_id)):
+            theirs = [stored.request.tool, stored.content.arguments]
+            if canonical(theirs) == canonical([call.tool, call.arguments]):
+                return stored.row
+        return None
 
-def uncapped(state: Judged) -> Judged:
-    """For a call that a person is asked about, a budget that asks counts but does not refuse."""
-    charges = (replace(c, maximum=math.inf) if c.asks else c for c in state.decision.charges)
-    return replace(state, decision=replace(state.decision, charges=tuple(charges)))
+
+def uncapped(state: Judged, told: tuple[str, ...]) -> Judged:
+    """A budget that asks counts but does not refuse, if the approver is told of its refusal."""
+    charges = tuple(
+        replace(c, maximum=math.inf) if c.asks and c.refusal in told else c
+        for c in state.decision.charges
+    )
+    return replace(state, decision=replace(state.decision, charges=charges), over_budget=told)
 
 
-def over_budget(state: Judged, spent: OverBudget) -> Judged:
+def _over_budget(state: Judged, spent: OverBudget) -> Judged:
     """The call as one that asks. Raises `spent` if its budget does not say `over: ask`."""
     decision = state.decision
     asking = [c.refusal for c in decision.charges if c.asks and c.maximum < math.inf]
     if str(spent) not in asking:
         raise spent
-    why = (*(decision.why if decision.verdict is Verdict.ASK else ()), str(spent))
-    decision = replace(decision, verdict=Verdict.ASK, why=why)
-    return uncapped(replace(state, decision=decision, over_budget=True))
+    told = (*state.over_budget, str(spent))
+    why = dict.fromkeys([*(decision.why if decision.verdict is Verdict.ASK else ()), *told])
+    decision = replace(decision, verdict=Verdict.ASK, why=tuple(why))
+    return uncapped(replace(state, decision=decision), told)
 
 
 def edit_refused(

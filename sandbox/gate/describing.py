@@ -54,6 +54,7 @@ class Describer:
     def edit(self, state: Judged, stored: StoredRequest) -> JsonObject:
         fields = self.call(state)
         del fields["over_budget"]  # which is known only when the call starts
+        fields["why"] = [*fields["why"], *stored.content.over_budget]
         if state.decision.verdict is Verdict.ALLOW:
             del fields["why"]
         if state.offer.builtin != access.TOOL:  # any other's reach is the same for all its calls

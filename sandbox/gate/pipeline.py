@@ -9,7 +9,7 @@ from sandbox.approvals import Approver, Stops
 from sandbox.errors import InvalidArguments, OverBudget, Refusal, RunError, StoreError
 from sandbox.forks import PerProcess
 from sandbox.gate import access
-from sandbox.gate.consent import CHANGED, Consent, Void, over_budget, uncapped
+from sandbox.gate.consent import CHANGED, Consent, Void, uncapped
 from sandbox.gate.recorder import Recorder, new_id
 from sandbox.gate.states import Judged, Parsed, Received, Waiting
 from sandbox.gate.waiting import Follower
@@ -25,6 +25,10 @@ from sandbox.tools.builtin.catalog import facts_of
 _BROKEN = "This call failed inside the sandbox, through no fault of its own. Tell the user."
 _CANCELLED = "This call did not run, because it was cancelled."
 _OTHER_CALL = "This call did not run: its key has been used for a different call."
+_FORGOTTEN = (
+    "This call was not started now: its key has been used, and the log no longer holds that call."
+    " It may have run then. Check that before you repeat it."
+)
 _OUT_OF_REACH = (
     "The log cannot be reached, so this call was not started now, and any earlier result of it"
     " cannot be read. Tell the user."
@@ -197,7 +201,7 @@ class Pipeline:
             if approval is not None:
                 if isinstance(call := consent.confirm(state, approval), Waiting):
                     return call
-                state = uncapped(state) if approval.is_over_budget else state
+                state = uncapped(state, approval.over_budget)
                 return call, self.recorder.start(state, None)
             asks = state.decision.verdict is Verdict.ASK
             allowance = consent.allowance(state) if asks else None
@@ -205,8 +209,7 @@ class Pipeline:
                 return consent.request(state)
             return state.call, self.recorder.start(state, allowance)
         except OverBudget as spent:
-            state = over_budget(state, spent)
-            return consent.ask_again(state, approval) if approval else consent.request(state)
+            return consent.ask_past_budget(state, spent)
 
     def _look_up(self, state: Received) -> Received | Waiting | Result:
         """The log was not as the steps assumed: the call is a repeat, or lost a race."""
@@ -216,7 +219,8 @@ class Pipeline:
             return state
         if not self.recorder.is_repeat(state, records[0]):
             stranger = replace(state, id=new_id(), after=None)
-            return self.recorder.end(stranger, Status.INVALID, _OTHER_CALL)
+            told = _FORGOTTEN if records[0].erased else _OTHER_CALL
+            return self.recorder.end(stranger, Status.INVALID, told)
         if (last := records[-1]).status == HELD:
             return replace(state, after=last.seq)
         call_id = last.body["request"] if last.kind == "join" else state.id

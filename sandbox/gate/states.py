@@ -56,7 +56,7 @@ class Judged(Parsed):
     call: Call
     offer: "Offer"
     decision: Decision
-    over_budget: bool = False  # it asks because of a budget with `over: ask`
+    over_budget: tuple[str, ...] = ()  # the refusals of the `over: ask` budgets that it may pass
 
 
 @dataclass(frozen=True, slots=True)

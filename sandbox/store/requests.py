@@ -33,6 +33,12 @@ def for_same_call(store: Store, run_id: str, fingerprint: str) -> RequestRow | N
     return next(iter(_rows(store, _SAME, (run_id, fingerprint, now()))), None)
 
 
+def of_format_1(sql: Sql, run_id: str) -> list[str]:
+    """The ids of a run's requests whose fingerprint is the longer, unkeyed one of that format."""
+    old = "SELECT call_id FROM requests WHERE run_id = ? AND length(fingerprint) = 64"
+    return [call_id for (call_id,) in sql(f"{old} AND expires > ?", (run_id, now()))]
+
+
 def of_run(sql: Sql, run_id: str) -> list[Record]:
     """The latest record of each call that has a request, in the order of asking."""
     rows = sql("SELECT call_id FROM requests WHERE run_id = ? ORDER BY expires, seq", (run_id,))

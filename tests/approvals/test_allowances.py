@@ -261,5 +261,42 @@ def test_an_edit_that_passes_a_budget_is_asked_about_again(bank):
     assert (run.proceed(waiting.id).status, bank.paid) == ("ok", [("ann", 900)])
 
 
+TWO_BUDGETS = "    budget: [{calls: 1, over: ask}, {sum: args.amount, max: 250, over: ask}]\n"
+
+
+def test_a_request_names_every_budget_that_it_passes(bank):
+    run = bank.start(POLICY + TWO_BUDGETS)
+    run.call("pay", {"amount": 1})
+    waiting = run.call("pay", {"amount": 900})
+    assert len(bank.approvals.approve(waiting.id).why) == 3
+    assert run.proceed(waiting.id).status is Status.OK
+
+
+def test_being_told_of_one_budget_passes_no_other(bank):
+    run = bank.start(POLICY + TWO_BUDGETS)
+    run.call("pay", {"amount": 1})
+    waiting = run.call("pay", {"amount": 2})
+    [told] = bank.approvals.get(waiting.id).why
+    assert told in bank.approvals.edit(waiting.id, {"amount": 900}).why
+    assert run.proceed(waiting.id).status is Status.PENDING
+    assert len(bank.approvals.approve(waiting.id).why) == 3
+    assert (run.proceed(waiting.id).status, bank.paid) == ("ok", [("ann", 1), ("ann", 900)])
+
+
+@pytest.mark.parametrize("how", ["withdraw", "revoke"])
+def test_what_only_an_allowance_approved_asks_again_once_that_has_ended(bank, how):
+    run, calls = bank.start(), [ToolCall("pay", {"amount": n}) for n in (200, 300, 400)]
+    first, named, covered = run.results(calls)
+    bank.approvals.approve(first.id, for_run=True, also=[named.id])
+    if how == "withdraw":
+        bank.approvals.withdraw(first.id)
+        bank.approvals.approve(first.id)
+    else:
+        bank.approvals.revoke(bank.approvals.allowances()[0].id)
+    assert [run.proceed(each.id).status for each in run.pending] == ["ok", "ok", "pending"]
+    bank.approvals.approve(covered.id)
+    assert run.proceed(covered.id).status is Status.OK
+
+
 def test_a_budget_that_asks_takes_no_negative_amount(bank):
     assert bank.start(BUDGETED).call("pay", {"amount": -500}).status is Status.DENIED

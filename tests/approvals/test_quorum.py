@@ -220,3 +220,12 @@ def test_from_the_command_line_only_a_token_meets_the_rule(bank, run, cli):
     assert cli("approvals", "withdraw", waiting.id, "--by", "The CFO").returncode == 0
     logged = bank.log.call(waiting.id)
     assert (logged.approver, logged.proof, logged.action) == ("The CFO", "typed", "withdraw")
+
+
+def test_an_edit_goes_with_its_editors_approval(bank):
+    run = bank.start(GOVERNED, {"user": "uma"})
+    waiting = run.call("pay", {"amount": 600})
+    bank.approvals.edit(waiting.id, {"amount": 900}, by="ann", groups=["finance"])
+    bank.approvals.approve(waiting.id, by="bob", groups=["finance"])
+    request = bank.approvals.withdraw(waiting.id, by="ann")
+    assert (request.arguments["amount"], request.approvals) == (600, ())

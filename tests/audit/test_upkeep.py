@@ -184,7 +184,8 @@ def test_a_run_that_has_lost_what_it_read_is_not_clean_and_repeats_nothing(bank,
     run.call("balance")
     assert audit.prune(executor.store, cutoff).erased == 4
     resumed = executor.resume(run.id)
-    assert resumed.call("pay", {"amount": 1}, key="k").status is Status.INVALID
+    repeat = resumed.call("pay", {"amount": 1}, key="k")
+    assert repeat.status is Status.INVALID and "may have run" in repeat.content
     assert resumed.call("pay", {"amount": 2}).status is Status.PENDING
     assert len(bank.paid) == 1
 

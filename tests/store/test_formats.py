@@ -93,6 +93,15 @@ def test_an_old_store_opens_whole(facts, executor):
     assert_sound(store, facts["key"])
 
 
+def test_asking_again_joins_an_old_request(facts, executor):
+    ann = facts["ann"]
+    run, arguments = executor.resume(ann["run"]), executor.approvals.get(ann["approved"]).arguments
+    assert run.call("pay", arguments | {"amount": 201}).status is Status.PENDING
+    result = run.call("pay", arguments)
+    assert (result.id, result.content) == (ann["approved"], "Paid 200.")
+    assert run.call("pay", arguments).status is Status.PENDING
+
+
 def test_a_program_that_writes_the_old_format_is_stopped(executor):
     with pytest.raises(StoreError):
         tamper(executor.store, "INSERT INTO records VALUES (99, 1, '', '', '', '', '', '', '', '')")
