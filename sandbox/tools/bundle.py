@@ -43,8 +43,11 @@ class Bundle:
                     raise
         self._view.is_importing = False
 
-    def dummy(self) -> Entry:
-        return Entry(print).dummy()
+    def dummy(self) -> Bundle:
+        """Takes the path of a real call, for the warm-up call of the tool named "tool"."""
+        dummy = Bundle(self._view, {})
+        dummy._entries["tool"] = Entry(print).dummy()
+        return dummy
 
     def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
         if info[4] in self._failures:
