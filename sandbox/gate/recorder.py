@@ -169,7 +169,8 @@ class Recorder:
         hosts = ", ".join(dict.fromkeys(each["host"] for each in shown))
         body = {"text": f"{call.tool} reached for {hosts} after {call.id}", "connections": shown}
         try:
-            self._store.commit(Change([Entry("connections", run.id, body)]))
+            entry = Entry("connections", run.id, body)
+            self._store.commit(Change([entry], [calls.goes_on(run.id)]))
         except StoreError as error:
             log.error("The connections after %s are not recorded: %s", call.id, error)
 
