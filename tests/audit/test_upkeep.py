@@ -14,6 +14,7 @@ from sandbox import Status, audit, tool
 from sandbox.audit import AuditLog, Query
 from sandbox.audit.export import verify_jsonl
 from sandbox.errors import AuditError, RunError
+from sandbox.models import Call
 from sandbox.store import Change, Entry, open_store, pruning, writer
 from sandbox.store.keys import Key
 from sandbox.store.records import digest, select
@@ -318,3 +319,11 @@ def test_the_commands(bank, cli):
     assert "Deleted 0 records" in cli("audit", "prune", "--before", "90d").stdout
     assert "Deleted 7 records" in cli("audit", "prune", "--before", "0s").stdout
     assert cli("audit", "erase", "--context", "{}").returncode == 2
+
+
+def test_connections_that_are_reported_late_do_not_enter_an_erased_run(bank):
+    run = bank.start()
+    audit.erase(bank.executor.store, run_id=run.id)
+    call = Call("call_1", run.id, "run_command", {})
+    run._gate.pipeline.recorder.late_connections(run._state, call, [{"host": CANARY}])
+    assert CANARY.encode() not in stored_bytes(bank.executor)
