@@ -243,6 +243,8 @@ class Pipeline:
         log.error("%s is stopped: %s", state.id, error)
         # The call may be pending, so none of its batch may overtake it.
         (state.scope.batch or state.scope).cancel()
+        if isinstance(error, calls.RunIsGone):
+            return self._error(state, f"{error} Tell the user.")
         is_new = isinstance(state, Received) and state.after is None
         return self._error(state, calls.NOT_STARTED if is_new else _OUT_OF_REACH)
 

@@ -13,7 +13,7 @@ from sandbox.redaction import Scrubber
 
 _CONNECT_SECONDS = 10
 _UNCOMPRESSED = {"accept-encoding": "identity"}  # or an answer could pass its quota in one step
-_NO_SECRET = (
+_NOT_BROUGHT = (
     "it needs {name}, which each run must bring. To pin its tools, use the policy once with {name} "
     "set in the environment."
 )
@@ -60,7 +60,7 @@ class RemoteLink(Link):
         for name, value in self._grants.secrets.items():
             if is_per_run(name, self._grants):
                 if not (value := secrets.get(name, "")):
-                    raise ServerFailure(_NO_SECRET.format(name=name))
+                    raise ServerFailure(_NOT_BROUGHT.format(name=name))
                 self._conceal(value, name)
             headers = {key: text.replace(f"${{{name}}}", value) for key, text in headers.items()}
         self._headers = headers

@@ -90,7 +90,8 @@ def test_an_erased_run_cannot_go_on(bank, store):
     audit.erase(store, run_id=run.id)
     with pytest.raises(RunError, match="erased"):
         bank.executor.resume(run.id)
-    assert run.call("pay", {"amount": 1, "to": CANARY}).status is Status.ERROR
+    refused = run.call("pay", {"amount": 1, "to": CANARY})
+    assert refused.status is Status.ERROR and "has been erased" in refused.content
     assert len(bank.paid) == 1 and CANARY.encode() not in exported(store)
     assert audit.erase(store, run_id=run.id).records == 0
     assert_sound(store, store.key.public)
