@@ -144,10 +144,12 @@ def soak(folder, calls, port):
     ):
         one_run = partial(converse, executor, canary=str(policy), url=f"http://localhost:{port}")
         for start in range(0, calls, calls // STAGES):
-            runs = callers.map(one_run, range(start, start + calls // STAGES, RUN_CALLS))
+            *firsts, last_run = range(start, start + calls // STAGES, RUN_CALLS)
+            runs = callers.map(one_run, firsts)
             next(runs)
             executor.reload()
             list(runs)
+            one_run(last_run)  # so that every tool has its template, however late the reload came
             stages.append(footprint(folder))
             print(f"{start + calls // STAGES:>7} calls: {stages[-1]}", flush=True)
 
