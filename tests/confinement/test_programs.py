@@ -114,8 +114,9 @@ def test_numpy_and_pandas(python, tmp_path):
 def test_a_pool_of_processes(python):
     code = """
         from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
         def negate(n): return -n
-        with ProcessPoolExecutor(2) as pool:
+        with ProcessPoolExecutor(2, get_context("fork")) as pool:
             found = list(pool.map(negate, [-1, -2, -3]))
         found
     """

@@ -86,3 +86,17 @@ def test_many_tools_leave_descriptors_for_the_application(write_policy, tmp_path
     entry = "  tool{0}: {{use: calculator, default: allow, env: {{NUMBER: '{0}'}}}}\n"
     write_policy("tools:\n" + "".join(map(entry.format, range(14))))
     subprocess.run([sys.executable, "-P", "-c", MANY_TOOLS], cwd=tmp_path, check=True, timeout=120)
+
+
+def test_a_log_file_and_a_socket_that_the_import_opened(write_policy, tmp_path, cli):
+    (tmp_path / "noting.py").write_text(
+        "import socket\n"
+        "log, client = open('workspace/notes.log', 'a', buffering=1), socket.socketpair()\n"
+        "def note(text: str):\n    print(text, file=log)\n"
+    )
+    write_policy(
+        "import: [noting.py]\ntools: {note: {default: allow, files: {write: [workspace]}}}"
+    )
+    done = cli("call", "note", '{"text": "Hello"}')
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (tmp_path / "workspace/notes.log").read_text() == "Hello\n"

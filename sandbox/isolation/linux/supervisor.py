@@ -78,7 +78,8 @@ class Supervisor:
         group = self._template if pid == self._template.pid else self._groups.get(pid)
         caller = Caller(self.listener, asked, name, group or self._template)
         try:
-            if group is None and handler:
+            # A worker reopens its template's files before the host knows its group.
+            if group is None and handler and name not in syscalls.OPEN_FLAGS:
                 raise failure(errno.EPERM)
             if not (group and view and view.answer(caller)):
                 (handler or Caller.let_through)(caller)
