@@ -68,7 +68,9 @@ class AuditLog:
         wanted = fulltext.fold(query.text or "")
         while start < stop:
             within = range(start, stop)
-            found = search.find(self._sql, query, self._context, within, _STREAMED, False)
+            found = search.find(
+                self._store.database, query, self._context, within, _STREAMED, False
+            )
             for call in self._views(search.histories(self._sql, found)):
                 if not wanted or any(fulltext.holds(each, wanted) for each in call.records):
                     yield call
@@ -83,7 +85,7 @@ class AuditLog:
             found = search.calls_with_text(self._database, query, self._context, NEVER)
             return sum(1 for _ in islice(found, most))
         within = search.span(self._sql, query)
-        return len(search.find(self._sql, query, self._context, within, most, True))
+        return len(search.find(self._store.database, query, self._context, within, most, True))
 
     def notes(
         self, query: Query = _EVERYTHING, *, limit: int = 50, before: int | None = None
@@ -178,7 +180,7 @@ class AuditLog:
         whole = search.span(self._sql, query)
         stop, size = min(whole.stop, before), max(1, size)
         while found := search.find(
-            self._sql, query, self._context, range(whole.start, stop), size, True
+            self._store.database, query, self._context, range(whole.start, stop), size, True
         ):
             yield from (
                 (call.seq, call) for call in self._views(search.histories(self._sql, found))

@@ -118,6 +118,7 @@ class Postgres(Database):
         # OFFSET 0 keeps the planner from reading all rows in order, to find a rare word.
         "find_terms": "SELECT seq FROM (SELECT seq FROM terms WHERE terms @@ ?::tsquery"
         " AND seq >= ? AND seq < ? OFFSET 0) a ORDER BY seq DESC LIMIT ?",
+        "records_by_tool": "records",
         "prefix": ":*",
         "and": " & ",
         "or": " | ",

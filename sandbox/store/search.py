@@ -31,6 +31,7 @@ _IS_LATEST = "seq >= (SELECT max(seq) FROM records later WHERE later.call_id = r
 _LATEST = (
     "(SELECT {} FROM records later WHERE later.call_id = records.call_id ORDER BY seq DESC LIMIT 1)"
 )
+_OF_TOOL = " AND tool = ?"
 _IS_NOTE = "kind IN ('user', 'untrusted')"
 _OPEN = {RUNNING: "running", Status.PENDING: "requests", APPROVED: "requests"}
 
@@ -94,10 +95,15 @@ def _times(query: Query) -> tuple[int, int]:
 
 
 def find(
-    sql: Sql, query: Query, context: Mapping[str, Json], within: range, limit: int, newest: bool
+    database: Database,
+    query: Query,
+    context: Mapping[str, Json],
+    within: range,
+    limit: int,
+    newest: bool,
 ) -> list[tuple[int, str]]:
     """The newest or oldest calls, whatever their text: the latest record's number, and the id."""
-    conditions = ["seq >= ? AND seq < ?", _IS_LATEST]
+    sql, conditions = database.search, ["seq >= ? AND seq < ?", _IS_LATEST]
     values: list[object] = [within.start, within.stop]
     if query.since or query.until:
         conditions.append("time + 0 >= ? AND time + 0 < ?")
@@ -110,7 +116,8 @@ def find(
     for condition, more in _index_ranges(query):
         where = " AND ".join([condition, *conditions])
         order = "DESC" if newest else "ASC"
-        statement = f"SELECT seq, call_id FROM records WHERE {where} ORDER BY seq {order} LIMIT ?"  # nosec B608
+        table = database.dialect["records_by_tool"] if condition.endswith(_OF_TOOL) else "records"
+        statement = f"SELECT seq, call_id FROM {table} WHERE {where} ORDER BY seq {order} LIMIT ?"  # nosec B608
         found += sql(statement, (*more, *values, limit))
     return sorted(found, reverse=newest)[:limit]
 
@@ -123,8 +130,7 @@ def calls_with_text(
     more = _filters(query, _LATEST.format("status"), _LATEST.format("time"))
     scans = False
     if context or more:  # if these leave only a few calls, reading them beats the index
-        sql = database.search
-        few = find(sql, query, context, span(sql, query), FEW_CALLS + 1, True)
+        few = find(database, query, context, span(database.search, query), FEW_CALLS + 1, True)
         if scans := len(few) <= FEW_CALLS:
             ids = tuple(call_id for _, call_id in few) or ("none",)
             more[f"call_id IN ({','.join('?' * len(ids))})"] = ids
@@ -240,4 +246,4 @@ def _index_ranges(query: Query) -> Iterator[tuple[str, tuple[str, ...]]]:
                 is_open = f"seq IN (SELECT seq FROM {_OPEN[name]})"  # nosec B608
                 yield f"{is_open} AND status || '' = ?{unindexed_tool}", (name, *tool)
             else:
-                yield f"{HAS_STATUS} AND status = ?{' AND tool = ?' * len(tool)}", (name, *tool)
+                yield f"{HAS_STATUS} AND status = ?{_OF_TOOL * len(tool)}", (name, *tool)

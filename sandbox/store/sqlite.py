@@ -66,6 +66,8 @@ class Sqlite(Database):
         "clear_terms": "INSERT INTO terms (terms) VALUES ('delete-all')",
         "find_terms": "SELECT rowid FROM terms WHERE terms MATCH replace(?, '''', '\"')"
         " AND rowid >= ? AND rowid < ? ORDER BY rowid DESC LIMIT ?",
+        # Left to itself, a recent SQLite would read the index of statuses.
+        "records_by_tool": "records INDEXED BY records_by_tool",
         "prefix": "*",
         "and": " AND ",
         "or": " OR ",
