@@ -56,11 +56,13 @@ def test_a_worker_has_no_capabilities_and_only_its_channel(python):
         import ctypes, os, struct
         held = ctypes.create_string_buffer(b"x" * 24, 24)
         ctypes.CDLL(None).capget(struct.pack("Ii", 0x20080522, 0), held)
-        [any(held.raw), [n for n in range(3, 512) if os.path.lexists(f"/proc/self/fd/{n}")]]
+        paths = filter(os.path.lexists, (f"/proc/self/fd/{n}" for n in range(3, 512)))
+        [any(held.raw), [*map(os.readlink, paths)]]
     """
     has_capabilities, descriptors = value(python()(code))
     assert not has_capabilities
-    assert len(descriptors) == 1
+    # A Python without getrandom keeps /dev/urandom open, and a worker gets /dev/null in its place.
+    assert len([each for each in descriptors if each != os.devnull]) == 1
 
 
 def test_a_tool_is_entered_only_for_a_call(make_executor, tmp_path):

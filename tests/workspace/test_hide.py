@@ -23,7 +23,8 @@ ATTEMPTS = [
     "mv a/b/.env ~; cat ~/.env",
     "mv conf other; cat other/x/*",
     "mv a public/; cat public/a/b/.env",
-    "python -c \"import os; print(*open('/proc/self/fd/%d' % os.open('a/b/.env', os.O_PATH)))\"",
+    # 1 << 21 is O_PATH, which not every build of Python names.
+    "python -c \"import os; print(*open('/proc/self/fd/%d' % os.open('a/b/.env', 1 << 21)))\"",
     "python -c \"import os; print(os.read(os.open('b/.env', 0, dir_fd=os.open('a', 0)), 99))\"",
     "python -c \"import os; os.truncate('a/b/.env', 0)\"",
     "echo x >> a/b/.env",
