@@ -76,9 +76,10 @@ def office(tmp_path, mailbox):
         running.callback(mail.stop)
 
         text, here = (folder / "policy.yaml").read_text(), f"localhost:{weather.server_port}"
+        # This comes first, since the weather's port may hold the same digits.
+        text = text.replace("smtp.example.com", "localhost").replace("587", str(mail_port))
         for host in ("geocoding-api.open-meteo.com", "api.open-meteo.com"):
             text = text.replace(f"{host}:443", here).replace(f"https://{host}", f"http://{here}")
-        text = text.replace("smtp.example.com", "localhost").replace("587", str(mail_port))
         text = text.replace(
             "env: {SMTP", "files: {read: [ca.pem]}\n    env: {SSL_CERT_FILE: ca.pem, SMTP"
         )
