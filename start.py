@@ -6,12 +6,13 @@ python3 start.py test [pytest's arguments, such as -m slow]
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+VERSION = (ROOT / ".python-version").read_text().strip()
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 JOBS = {
     "demo": (".", ["sandbox", "demo"]),
@@ -19,23 +20,25 @@ JOBS = {
 }
 
 
-def obstacle():
+def interpreter():
     """cel-expr-python, which evaluates the rules, comes only as wheels for some Pythons."""
-    if not (3, 11) <= sys.version_info[:2] <= (3, 14):
-        return "This needs Python 3.11 to 3.14."
     if sys.platform == "linux" and platform.libc_ver()[0] != "glibc":
-        return "This needs a Linux with glibc, such as Debian or Ubuntu. Alpine's musl will not do."
-    return None
+        sys.exit("This needs a Linux with glibc, such as Debian. Alpine's musl will not do.")
+    if "{}.{}".format(*sys.version_info) == VERSION:
+        return sys.executable
+    if found := shutil.which(f"python{VERSION}"):
+        return found
+    sys.exit(f"This needs Python {VERSION}. Install it, as with `uv python install {VERSION}`.")
 
 
 def main(job="", *arguments):
     if job not in JOBS:
         sys.exit(__doc__)
-    if problem := obstacle():
-        sys.exit(problem)
     requirement, module = JOBS[job]
-    if not PYTHON.exists():
-        venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
+    python = interpreter()
+    settings = ROOT / ".venv/pyvenv.cfg"
+    if not (settings.exists() and f"= {VERSION}" in settings.read_text()):
+        subprocess.check_call([python, "-m", "venv", "--clear", ROOT / ".venv"], cwd=ROOT)
     print("Installing into .venv ...", file=sys.stderr)
     for command in (["pip", "install", "-q", "-e", requirement], [*module, *arguments]):
         if code := subprocess.call([PYTHON, "-m", *command], cwd=ROOT):

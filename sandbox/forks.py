@@ -8,12 +8,10 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Protocol
 
 
-class PerProcess(Generic[T]):
+class PerProcess[T]:
     """A value that each process makes for itself, once, when it first needs it.
 
     A child keeps its parent's value unused, so that no finalizer closes what the parent has open.

@@ -85,7 +85,7 @@ class Media:
         return {"mime": self.mime, "data": b2a_base64(self.data, newline=False).decode()}
 
     @classmethod
-    def from_json(cls, form: JsonObject) -> "Media":
+    def from_json(cls, form: JsonObject) -> Media:
         return cls(a2b_base64(form["data"], strict_mode=True), form["mime"])
 
 

@@ -1,7 +1,5 @@
 """What a tool gives back: as plain JSON, and cut to size. Workers import this."""
 
-from __future__ import annotations
-
 import io
 import json
 from enum import Enum

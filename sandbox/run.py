@@ -71,7 +71,7 @@ class Run:
         return copy.deepcopy(self._state.context)
 
     @property
-    def changes(self) -> "Changes":
+    def changes(self) -> Changes:
         """What the run has changed in its private copy, under `workspace: copy`."""
         from sandbox.workspace import Changes
 

@@ -6,14 +6,13 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from sandbox.grants import Destination
 
-T = TypeVar("T")
 
 # The signals whose handlers commonly raise: Ctrl-C, shutdown, and time limits such as Celery's.
 _INTERRUPTS = [
@@ -31,7 +30,7 @@ def _ignore(_: object) -> None:
 class Scope:
     """`loop` is the event loop of an async caller."""
 
-    def __init__(self, loop: "AbstractEventLoop | None" = None) -> None:
+    def __init__(self, loop: AbstractEventLoop | None = None) -> None:
         self.loop = loop
         self.cancelled = False
         self.stopped_by: str | None = None  # the person whose stop concerns this call
@@ -45,7 +44,7 @@ class Scope:
         self._defers = False
         self._interrupt: tuple[BaseException, float] | None = None
 
-    def part(self) -> "Scope":
+    def part(self) -> Scope:
         """For one call of a batch, which is cancelled with the batch, or on its own."""
         part = Scope(self.loop)
         with self._lock:
@@ -122,7 +121,7 @@ class Scope:
         finally:
             whole._defers = True
 
-    def wait_for(self, awaitable: Awaitable[T], timeout: float | None = None) -> T:
+    def wait_for[T](self, awaitable: Awaitable[T], timeout: float | None = None) -> T:
         """Await on the caller's loop, to which its live objects belong, or else on a new one.
 
         Raises `concurrent.futures.CancelledError` if the scope is cancelled meanwhile.

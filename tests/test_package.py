@@ -41,7 +41,7 @@ def test_the_names_in_the_manual_stay_where_they_are(module):
 
 @pytest.mark.parametrize(
     ("version", "libc", "cause"),
-    [((3, 10), "glibc", "3.11 to 3.14"), ((3, 15), "glibc", "3.11 to 3.14"), ((3, 13), "", "musl")],
+    [((3, 13), "glibc", "Python 3.14"), ((3, 15), "glibc", "Python 3.14"), ((3, 14), "", "musl")],
 )
 def test_a_python_with_no_wheel_is_refused_before_pip_runs(monkeypatch, version, libc, cause):
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match=cause):
@@ -49,4 +49,14 @@ def test_a_python_with_no_wheel_is_refused_before_pip_runs(monkeypatch, version,
         patch.setattr(sys, "platform", "linux")
         patch.setattr(platform, "libc_ver", lambda: (libc, ""))
         patch.setattr(start, "subprocess", None)
+        patch.setenv("PATH", "")
         start.main("demo")
+
+
+def test_another_python_hands_over_to_the_one_that_fits(monkeypatch, tmp_path):
+    (fitting := tmp_path / "python3.14").touch(mode=0o755)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "version_info", (3, 15, 1))
+        patch.setenv("PATH", str(tmp_path))
+        found = start.interpreter()
+    assert found == str(fitting)

@@ -1,4 +1,4 @@
-// An agent in Node 20 or later, with no packages. `sandbox serve` runs its tools.
+// An agent in Node 26, with no packages. `sandbox serve` runs its tools.
 //
 //   export SANDBOX_TOKEN=$(sandbox tokens create node-agent --role caller)
 //   OPENAI_API_KEY=... MODEL=... node agent.mjs "What is 6 * 7?"

@@ -47,7 +47,7 @@ class StreamedMessage:
         for key in ((index, call_id), (index, None), (None, call_id), (None, None)):
             self._latest[key] = call
 
-    def _find(self, index: Json, call_id: Json, name: str) -> "_StreamedCall | None":
+    def _find(self, index: Json, call_id: Json, name: str) -> _StreamedCall | None:
         if call := self._latest.get((index, call_id)):
             return call
         at_index = self._latest.get((index, None))

@@ -24,7 +24,7 @@ class TokenUsage:
     def total(self) -> int:
         return self.input + self.output
 
-    def __add__(self, other: "TokenUsage") -> "TokenUsage":
+    def __add__(self, other: TokenUsage) -> TokenUsage:
         return TokenUsage(self.input + other.input, self.output + other.output)
 
 

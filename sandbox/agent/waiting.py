@@ -4,19 +4,17 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from sandbox.forks import PerProcess
 from sandbox.models import Result, ToolCall
 from sandbox.run import Run
 
-T = TypeVar("T")
-
 
 class Blocking:
     """Never suspends, so `Agent.run` needs no event loop and also works inside one."""
 
-    async def call(self, function: Callable[[], T]) -> T:
+    async def call[T](self, function: Callable[[], T]) -> T:
         return function()
 
     async def sleep(self, seconds: float) -> None:
@@ -25,7 +23,7 @@ class Blocking:
     async def results(self, run: Run, calls: list[ToolCall], key: str) -> list[Result]:
         return run.results(calls, key=key)
 
-    async def finish(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    async def finish[T](self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run a step of an async client."""
         future = asyncio.run_coroutine_threadsafe(coroutine, _lasting_loop.get())
         try:
@@ -35,7 +33,7 @@ class Blocking:
 
 
 class Awaiting:
-    async def call(self, function: Callable[[], T]) -> T:
+    async def call[T](self, function: Callable[[], T]) -> T:
         return await asyncio.to_thread(function)
 
     async def sleep(self, seconds: float) -> None:
@@ -44,14 +42,14 @@ class Awaiting:
     async def results(self, run: Run, calls: list[ToolCall], key: str) -> list[Result]:
         return await run.aresults(calls, key=key)
 
-    async def finish(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    async def finish[T](self, coroutine: Coroutine[Any, Any, T]) -> T:
         return await coroutine
 
 
 Waiting = Blocking | Awaiting
 
 
-def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+def drive[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that waits only through `Blocking`."""
     try:
         coroutine.send(None)

@@ -47,7 +47,7 @@ class Approvals:
         self._judge_edit = judge_edit
         self._allowances = Allowances(store)
 
-    def within(self, context: Mapping[str, Json]) -> "Approvals":
+    def within(self, context: Mapping[str, Json]) -> Approvals:
         return Approvals(self._store, {**context, **self._context}, self._scrub, self._judge_edit)
 
     def get(self, call_id: str) -> ApprovalRequest:

@@ -56,7 +56,7 @@ class ApprovalRequest:
     edited_by: str | None = None
     returned: Returned | None = None
     batch: str = ""  # the id of the first request of the model's reply
-    following: tuple["ApprovalRequest", ...] = ()  # for a callback: the reply's later requests
+    following: tuple[ApprovalRequest, ...] = ()  # for a callback: the reply's later requests
 
     def as_json(self) -> JsonObject:
         return {name: value for name, value in as_json(self).items() if name != "following"}

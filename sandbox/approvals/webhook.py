@@ -26,7 +26,7 @@ _ANNOUNCED = ("id", "run_id", "tool", "context", "expires", "why", "needs", "bat
 log = logging.getLogger("sandbox.approvals")
 
 
-def webhook_of(policy: "Policy", variables: Mapping[str, str]) -> "PerProcess[Webhook] | None":
+def webhook_of(policy: Policy, variables: Mapping[str, str]) -> PerProcess[Webhook] | None:
     if (hook := policy.webhook) is None:
         return None
     try:

@@ -126,7 +126,7 @@ class Chain:
             old, new = keys = record.body["keys"]
             pairs = zip(keys, record.body["signatures"], strict=True)
             marks = [Checkpoint(0, key, f"{old} {new}", signature) for key, signature in pairs]
-        except (AuditError, LookupError, TypeError, ValueError):
+        except AuditError, LookupError, TypeError, ValueError:
             raise Broken(record.seq, f"Record {record.seq} is damaged.") from None
         if old != (self.public or old) or not all(each.is_genuine("rotation") for each in marks):
             raise Broken(record.seq, f"The change of key in record {record.seq} is forged.")

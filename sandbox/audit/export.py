@@ -110,7 +110,7 @@ def verify_jsonl(file: BinaryIO, key: str, progress: Progress | None = None) -> 
         while line := file.readline(MAX_LINE):
             try:
                 reader.read(line.rstrip(b"\r\n").decode("ascii"))
-            except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            except ValueError, TypeError, LookupError, AttributeError, RecursionError:
                 problem = f"The line after record {chain.seq} is damaged."
                 raise Broken(chain.seq + 1, problem) from None
             if progress and size and (reader.has_ended or chain.count % 1000 == 0):

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TypeVar
 
 from sandbox.audit import verify
 from sandbox.audit.stats import Stats
@@ -23,7 +22,6 @@ MOST_COUNTED = 10_000
 _STREAMED = 200  # calls read at a time
 _EVERYTHING = Query()
 
-T = TypeVar("T")
 
 log = logging.getLogger("sandbox.audit")
 
@@ -220,7 +218,7 @@ def _cursor(before: int | None) -> int:
     return NEVER if before is None else max(0, min(before, NEVER))
 
 
-def _page(found: Iterator[tuple[int, T]], limit: int) -> Page[T]:
+def _page[T](found: Iterator[tuple[int, T]], limit: int) -> Page[T]:
     limit = max(1, min(limit, MAX_PAGE))
     first = list(islice(found, limit + 1))
     return Page([item for _, item in first[:limit]], first[limit - 1][0] if first[limit:] else None)

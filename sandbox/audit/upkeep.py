@@ -23,7 +23,7 @@ def erase(
     run_id: str | None = None,
     context: Mapping[str, Json] | None = None,
     by: str | None = None,
-) -> "Erased":
+) -> Erased:
     """Remove the content of one run, or of all whose context has these entries."""
     from sandbox.store import erasure
 
@@ -32,7 +32,7 @@ def erase(
 
 def prune(
     store: Store, before: datetime, *, by: str | None = None, progress: Progress | None = None
-) -> "Pruned":
+) -> Pruned:
     """Remove what is older than `before`."""
     from sandbox.store import pruning
 

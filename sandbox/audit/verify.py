@@ -40,7 +40,7 @@ class Report:
     cursor: int = 0  # the last record that was read
 
     @classmethod
-    def of(cls, chain: Chain, error: AuditError | None = None) -> "Report":
+    def of(cls, chain: Chain, error: AuditError | None = None) -> Report:
         first_bad = error.seq if isinstance(error, Broken) else None
         doubtful = 0 if first_bad is None else max(0, chain.seq - first_bad + 1)
         sound = max(0, chain.count - doubtful)
@@ -145,7 +145,7 @@ def walk(
             chain.confirm(mark)  # which fails, since its own record was not there
         try:
             chain.add(record)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise Broken(record.seq, f"Record {record.seq} is damaged.") from None
         if record.status in _OPEN:
             still_open[record.call_id] = record.seq

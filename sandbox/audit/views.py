@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from sandbox.errors import AuditError
 from sandbox.models import Json, JsonObject, Status
 from sandbox.store.records import ENDED, ERASED, STATUSES, Body, Details, Record, as_moment
-
-T = TypeVar("T")
 
 
 class _View:
@@ -24,7 +22,7 @@ class _View:
 
 
 @dataclass(frozen=True)
-class Page(Generic[T]):
+class Page[T]:
     items: list[T]  # newest first
     next: int | None  # pass it as `before` for older ones; None at the end
 

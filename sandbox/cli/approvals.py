@@ -167,7 +167,7 @@ def revoke(
         say(f"Revoked {allowance.id}: calls of {allowance.tool} ask again.")
 
 
-def identity(store: "Store", by: str | None) -> dict[str, Any]:
+def identity(store: Store, by: str | None) -> dict[str, Any]:
     """Who is acting. Only a token proves it: anybody can type a name."""
     from sandbox.errors import SandboxError
     from sandbox.store.tokens import Role, Tokens
@@ -184,7 +184,7 @@ def identity(store: "Store", by: str | None) -> dict[str, Any]:
 @contextmanager
 def _approvals(
     location: str | None, by: str | None = None
-) -> Iterator[tuple["Approvals", dict[str, Any]]]:
+) -> Iterator[tuple[Approvals, dict[str, Any]]]:
     from sandbox.approvals import Approvals
 
     with opened(location) as store:
@@ -192,11 +192,11 @@ def _approvals(
         yield Approvals(store, who["token"].context if "token" in who else None), who
 
 
-def _others(approvals: "Approvals", call_id: str) -> list["ApprovalRequest"]:
+def _others(approvals: Approvals, call_id: str) -> list[ApprovalRequest]:
     return [each for each in approvals.batch(call_id) if each.id != call_id]
 
 
-def _report(request: "ApprovalRequest", as_json: bool) -> None:
+def _report(request: ApprovalRequest, as_json: bool) -> None:
     if as_json:
         say_json(request.as_json())
         return

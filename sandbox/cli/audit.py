@@ -132,7 +132,11 @@ def tail(
                     context = {"context": context_of(call.run_id)} if with_context else {}
                     say_json(call.as_json() | context)
                 else:
-                    say("  ".join(map(str.ljust, records.call_row(call), (0, 29, 8, 0, 0))))
+                    say(
+                        "  ".join(
+                            map(str.ljust, records.call_row(call), (0, 29, 8, 0, 0), strict=False)
+                        )
+                    )
             time.sleep(0.2)
             until = max(seen, log.cursor())
             calls, seen = log.oldest(query, after=seen, until=until), until
@@ -320,7 +324,7 @@ def public_key(
 
 
 @contextmanager
-def _log(location: str | None) -> Iterator["AuditLog"]:
+def _log(location: str | None) -> Iterator[AuditLog]:
     from sandbox.audit import AuditLog
 
     with records.opened(location) as store:

@@ -98,7 +98,7 @@ def discard(
         say("The copy is removed.")
 
 
-def offer_to_apply(changes: "Changes") -> None:
+def offer_to_apply(changes: Changes) -> None:
     """Ends a conversation: sums up its changes, and asks whether to apply them."""
     try:
         review = changes.review()
@@ -125,7 +125,7 @@ def offer_to_apply(changes: "Changes") -> None:
 
 
 @contextmanager
-def _changes_of(run: str, store: str | None) -> Iterator["Changes"]:
+def _changes_of(run: str, store: str | None) -> Iterator[Changes]:
     from sandbox.store import open_store
     from sandbox.workspace import Changes
 
@@ -135,7 +135,7 @@ def _changes_of(run: str, store: str | None) -> Iterator["Changes"]:
         yield changes
 
 
-def _applied(changes: "Changes", paths: list[str]) -> str:
+def _applied(changes: Changes, paths: list[str]) -> str:
     if not paths:
         return "There is nothing to apply."
     return f"Applied {_files(paths)}. To take that back: sandbox changes undo {changes.run_id}"

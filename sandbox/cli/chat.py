@@ -59,7 +59,7 @@ def _typed() -> Iterator[str]:
     while True:
         try:
             yield session.prompt()
-        except (EOFError, KeyboardInterrupt):
+        except EOFError, KeyboardInterrupt:
             return
 
 

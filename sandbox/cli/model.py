@@ -101,8 +101,8 @@ def settle(given: Settings, stored: Settings, environment: Mapping[str, str]) ->
 
 
 def make_agent(
-    executor: "Executor", settings: Settings, environment: Mapping[str, str], **more: Any
-) -> "Agent":
+    executor: Executor, settings: Settings, environment: Mapping[str, str], **more: Any
+) -> Agent:
     from httpx2 import InvalidURL
     from openai import OpenAI
 

@@ -204,7 +204,7 @@ def schema() -> None:
 
 
 @contextmanager
-def _registry(path: Path, isolation: IsolationChoice | None) -> Iterator["Registry"]:
+def _registry(path: Path, isolation: IsolationChoice | None) -> Iterator[Registry]:
     from sandbox.policy import load_policy
     from sandbox.registry import Registry
 
@@ -212,13 +212,13 @@ def _registry(path: Path, isolation: IsolationChoice | None) -> Iterator["Regist
         yield registry
 
 
-def _validate(registry: "Registry", tool: str, arguments: object) -> "JsonObject":
+def _validate(registry: Registry, tool: str, arguments: object) -> JsonObject:
     from sandbox.tools.arguments import parse
 
     return registry.offers[tool].validate(parse(arguments))
 
 
-def _summary(registry: "Registry", name: str) -> "JsonObject":
+def _summary(registry: Registry, name: str) -> JsonObject:
     from sandbox.policy.traits import describe
 
     tool = registry.judge.policy.tools[name]
@@ -231,7 +231,7 @@ def _summary(registry: "Registry", name: str) -> "JsonObject":
     }
 
 
-def _show(explanation: "JsonObject", as_json: bool) -> None:
+def _show(explanation: JsonObject, as_json: bool) -> None:
     if as_json:
         say_json(explanation)
         return

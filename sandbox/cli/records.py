@@ -35,7 +35,7 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first."
 CALL_HEADINGS = ("TIME", "CALL", "STATUS", "TOOL", "ARGUMENTS")
 
 
-def opened(location: str | None) -> "Store":
+def opened(location: str | None) -> Store:
     """A mistyped --store is an error, and not a new, empty store."""
     from sandbox.store import open_store
 
@@ -49,7 +49,7 @@ def query(
     since: str | None = None,
     until: str | None = None,
     text: str | None = None,
-) -> "Query":
+) -> Query:
     from sandbox.audit import Query
     from sandbox.errors import AuditError
 
@@ -78,7 +78,7 @@ def brief(value: object, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def call_row(call: "CallView") -> tuple[str, ...]:
+def call_row(call: CallView) -> tuple[str, ...]:
     sent = call.unparsed if call.arguments is None else call.arguments
     shown = "[erased]" if call.erased and sent is None else brief(sent)
     return local_time(call.updated), call.id, call.status, call.tool, _mark(call) + shown
@@ -87,10 +87,10 @@ def call_row(call: "CallView") -> tuple[str, ...]:
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     cells = [list(map(one_line, row)) for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    say("\n".join("  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in cells))
 
 
-def show_call(call: "CallView") -> None:
+def show_call(call: CallView) -> None:
     unconfined = "" if call.confined else " (not confined)"
     allowance = f", by the allowance {call.allowance}" if call.allowance else ""
     facts = {
@@ -126,7 +126,7 @@ def show_call(call: "CallView") -> None:
             say(f"{name + ':':<12}" + str(text).replace("\n", "\n" + " " * 10 + "| "))
 
 
-def show_run(run: "RunView", timeline: Sequence["CallView | Note"]) -> None:
+def show_run(run: RunView, timeline: Sequence[CallView | Note]) -> None:
     from sandbox.audit import Note
 
     say(f"Run {run.id}, started {local_time(run.started)}, with context {_json(run.context)}")
@@ -139,7 +139,7 @@ def show_run(run: "RunView", timeline: Sequence["CallView | Note"]) -> None:
     table(CALL_HEADINGS, rows)
 
 
-def show_stats(stats: "Stats") -> None:
+def show_stats(stats: Stats) -> None:
     statuses = [status for status, _ in stats.total.statuses.most_common()]
     rows = [
         (
@@ -152,7 +152,7 @@ def show_stats(stats: "Stats") -> None:
     table(("TOOL", "CALLS", *map(str.upper, statuses), "MEDIAN", "P95"), rows)
 
 
-def show_report(report: "Report") -> None:
+def show_report(report: Report) -> None:
     if not report.ok:
         first = f" The first bad record is {report.first_bad}." if report.first_bad else ""
         first += f" It belongs to {report.first_bad_call}." if report.first_bad_call else ""
@@ -166,7 +166,7 @@ def show_report(report: "Report") -> None:
 
 
 @contextmanager
-def progress(label: str) -> Iterator["Progress"]:
+def progress(label: str) -> Iterator[Progress]:
     """Says nothing of a job that ends within a second."""
     on_terminal = sys.stderr.isatty()
     due = time.monotonic() + 1
@@ -186,7 +186,7 @@ def progress(label: str) -> Iterator["Progress"]:
             note(" " * (len(label) + 6))
 
 
-def _mark(call: "CallView") -> str:
+def _mark(call: CallView) -> str:
     return "[edited: run `sandbox audit verify`] " if call.damaged else ""
 
 
@@ -203,5 +203,5 @@ def moment(text: str | None, option: str) -> datetime | None:
         if text and (ago := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text)):
             return datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
         return datetime.fromisoformat(text).astimezone() if text else None
-    except (ValueError, OverflowError, OSError):
+    except ValueError, OverflowError, OSError:
         raise typer.BadParameter(f"expected a time, {_WHEN}", param_hint=option) from None

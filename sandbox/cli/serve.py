@@ -169,7 +169,7 @@ def _index(location: str | None) -> None:
         note(f"warning: the log could not be indexed. {error}")
 
 
-def _reload(executor: "Executor | None") -> None:
+def _reload(executor: Executor | None) -> None:
     if executor is None:
         return
     try:
@@ -179,13 +179,13 @@ def _reload(executor: "Executor | None") -> None:
         note(f"The old policy stays in force. {error}")
 
 
-def _role(token: "Token") -> str:
+def _role(token: Token) -> str:
     if token.relays_for:
         return f"relay for {', '.join(token.relays_for)}"
     return f"{token.role} in {', '.join(token.groups)}" if token.groups else token.role
 
 
-def _first_tokens(store: "Store") -> None:
+def _first_tokens(store: Store) -> None:
     from sandbox.store.tokens import Role, Tokens
 
     tokens = Tokens(store)

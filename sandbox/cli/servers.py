@@ -112,7 +112,7 @@ def logout(
     note(f"Signed out of {server}. {'Its tokens were' if is_revoked else 'No token was'} revoked.")
 
 
-def _login(name: str, path: Path, store: str | None) -> "Login":
+def _login(name: str, path: Path, store: str | None) -> Login:
     from sandbox.mcp.setup import missing_sdk
 
     if advice := missing_sdk():
@@ -122,14 +122,14 @@ def _login(name: str, path: Path, store: str | None) -> "Login":
     raise typer.BadParameter(f"OAuth needs a `url` and no Authorization header, unlike {name}.")
 
 
-def _server(name: str, path: Path, store: str | None, isolation: str | None) -> "Served":
+def _server(name: str, path: Path, store: str | None, isolation: str | None) -> Served:
     servers = _servers(path, store, isolation)
     if name not in servers:
         raise typer.BadParameter(f"The policy has no server {name!r}.{did_you_mean(name, servers)}")
     return servers[name]
 
 
-def _servers(path: Path, store: str | None, isolation: str | None) -> dict[str, "Served"]:
+def _servers(path: Path, store: str | None, isolation: str | None) -> dict[str, Served]:
     """Not a registry, which needs the application's own tools, and would pin what it finds."""
     from sandbox.policy import load_policy
     from sandbox.registry.resolver import GrantResolver
@@ -144,7 +144,7 @@ def _servers(path: Path, store: str | None, isolation: str | None) -> dict[str, 
     return {name: Served(resolver, name) for name in policy.servers}
 
 
-def _compare(catalog: "Catalog") -> Iterator[Row]:
+def _compare(catalog: Catalog) -> Iterator[Row]:
     from sandbox.mcp.pins import spelled
 
     named, known = catalog.named, catalog.pins.names()

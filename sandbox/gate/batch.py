@@ -24,7 +24,7 @@ class Batch:
     """Steps 1 to 4 stay in the caller's thread, so prompts, budgets and the log keep the order."""
 
     def __init__(
-        self, gate: "Gate", threads: ThreadPoolExecutor, calls: Sequence[Received], scope: Scope
+        self, gate: Gate, threads: ThreadPoolExecutor, calls: Sequence[Received], scope: Scope
     ) -> None:
         self._gate, self._threads, self._calls, self._scope = gate, threads, calls, scope
         self._asked: dict[int, Waiting] = {}  # before their turn

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from sandbox.approvals import Approver
 from sandbox.errors import InvalidArguments
@@ -32,7 +31,6 @@ _OVERLOADED = "Too many calls are waiting, so this one did not run. Try it again
 _NOT_PERMITTED = "This call did not run: its caller may no longer make calls."
 _HOLDS_SECRET = "The arguments hold one of the run's secrets. Leave it out."  # nosec B105
 
-T = TypeVar("T")
 Permitted = Callable[[], bool] | None
 
 
@@ -88,7 +86,7 @@ class Gate:
         refusals = (self.refuse(run, call, Status.LIMIT, _OVERLOADED) for call in calls)
         return await asyncio.to_thread(list, refusals)
 
-    async def in_thread(self, work: Callable[[Scope], T]) -> T:
+    async def in_thread[T](self, work: Callable[[Scope], T]) -> T:
         """Runs the one synchronous gate for an async caller, who may cancel it."""
         import asyncio
 

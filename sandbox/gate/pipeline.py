@@ -84,7 +84,7 @@ class Pipeline:
             status = Status.INVALID if isinstance(refusal, InvalidArguments) else Status.DENIED
             waiting = self.consent.send_back(state, refusal)
             return waiting or self.recorder.end(state, status, str(refusal))
-        except (StoreError, calls.Overtaken, stops.MayBeStopped):
+        except StoreError, calls.Overtaken, stops.MayBeStopped:
             raise
         except Exception:  # doubt means no, and the log says so
             log.exception("%s failed in the gate.", state.id)

@@ -24,9 +24,9 @@ class RunState:
     id: str
     context: JsonObject
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # never stored
-    scrubber: "Scrubber | None" = None  # of those secrets
-    memory: "tuple[Judge, Memory] | None" = None  # what it has read, as that judge counts it
-    not_stopped: "dict[str, Check]" = field(default_factory=dict)  # by tool
+    scrubber: Scrubber | None = None  # of those secrets
+    memory: tuple[Judge, Memory] | None = None  # what it has read, as that judge counts it
+    not_stopped: dict[str, Check] = field(default_factory=dict)  # by tool
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Received:
     after: int | None = None
     held: bool = False  # an earlier call of its batch is pending, so this one must not start
     refused: tuple[Status, str] | None = None  # already, so the gate only records it
-    approval: "StoredRequest | None" = None
+    approval: StoredRequest | None = None
     ask: bool = True  # whether to put its request to the executor's approver
     # Makes the requests of the rest of its batch, once this call has one. It gets this call's id.
     ask_for_rest: Callable[[str], None] | None = None
@@ -54,7 +54,7 @@ class Parsed(Received):
 @dataclass(frozen=True, kw_only=True)
 class Judged(Parsed):
     call: Call
-    offer: "Offer"
+    offer: Offer
     decision: Decision
     over_budget: tuple[str, ...] = ()  # the refusals of the `over: ask` budgets that it may pass
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from sandbox.errors import IsolationError
@@ -21,9 +21,6 @@ class Closable(Protocol):
     def close(self) -> None: ...
 
 
-T = TypeVar("T", bound=Closable)
-
-
 class _Activity:
     last_used = 0.0
 
@@ -32,21 +29,21 @@ class _Activity:
 _activities: WeakValueDictionary[str, _Activity] = WeakValueDictionary()
 
 
-class _Entry(Generic[T]):
+class _Entry[T: Closable]:
     def __init__(self, thing: T, run_id: str) -> None:
         self.thing = thing
         self.users = 0
         self.activity = _activities.setdefault(run_id, _Activity())
 
 
-class _Table(Generic[T]):
+class _Table[T: Closable]:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.by_run: dict[str, _Entry[T]] = {}
         self.timer: threading.Timer | None = None
 
 
-class PerRun(Generic[T]):
+class PerRun[T: Closable]:
     """Keeps one thing for each run, and closes it with the run, the executor or an idle time.
 
     Beyond `most` runs, that of the run that has been idle longest is closed to make room.
@@ -126,7 +123,7 @@ class PerRun(Generic[T]):
         _close(expired)
 
 
-def _close(ended: list[_Entry[T]]) -> None:
+def _close[T: Closable](ended: list[_Entry[T]]) -> None:
     for entry in ended:
         try:
             entry.thing.close()

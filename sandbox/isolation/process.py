@@ -135,7 +135,7 @@ class UnconfinedProgram(_Process):
 class _UnconfinedWorker(_Process):
     """A `Session`. A plain call is a session of one call."""
 
-    def __init__(self, code: Code, grants: Grants, running: set["_UnconfinedWorker"]) -> None:
+    def __init__(self, code: Code, grants: Grants, running: set[_UnconfinedWorker]) -> None:
         argv = job.command("sandbox.isolation.child.spawned")
         super().__init__(argv, code, grants, subprocess.DEVNULL)
         self.ending: Ending | None = None

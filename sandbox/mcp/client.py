@@ -87,7 +87,7 @@ class Server:
     def close(self) -> None:
         self._sessions.close()
 
-    def _session(self, run_id: str) -> AbstractContextManager["_Session"]:
+    def _session(self, run_id: str) -> AbstractContextManager[_Session]:
         owner = "" if self.is_shared else run_id
         return self._sessions.use(owner, lambda: _Session(self, owner))
 
@@ -152,7 +152,7 @@ class _Session:
                 return True
         return False
 
-    def connect(self, scope: Scope) -> "ServerConnection":
+    def connect(self, scope: Scope) -> ServerConnection:
         """The open connection, or a new one, with its definitions up to date."""
         if connection := self._connection:
             with suppress(ServerFailure):  # nothing has been called yet, so starting anew is safe
@@ -181,7 +181,7 @@ class _Session:
             return self.connect(scope)
         return connection.refreshed(deadline - time.monotonic(), scope)
 
-    def _ready(self, scope: Scope) -> "ServerConnection":
+    def _ready(self, scope: Scope) -> ServerConnection:
         if self._failed_start and self._failed_start[0] is scope:
             raise self._failed_start[1]
         server, connection = self._server, self.connect(scope)
@@ -198,7 +198,7 @@ class _Session:
         return connection
 
     def _exchange(
-        self, connection: "ServerConnection", tool: str, arguments: JsonObject, scope: Scope
+        self, connection: ServerConnection, tool: str, arguments: JsonObject, scope: Scope
     ) -> Answered:
         server, started, ending = self._server, time.monotonic(), Answered()
         try:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Self, TypeVar
+from typing import Self
 
 import anyio
 from mcp import Client, MCPError, types
@@ -24,8 +24,6 @@ RECHECK_SECONDS = 60  # not every server says when its tools change
 _CLOSING_SECONDS = 6
 _TOO_SLOW = "it did not answer in time. If it is slow to start, raise its `timeout`"
 _THREAD = "sandbox-server"
-
-T = TypeVar("T")
 
 
 def _as_plain_line(record: logging.LogRecord) -> bool:
@@ -115,7 +113,7 @@ class ServerConnection:
             self._thread.join(_CLOSING_SECONDS)
         self.link.close()
 
-    def _ask(self, request: Callable[[Client], Awaitable[T]], timeout: float, scope: Scope) -> T:
+    def _ask[T](self, request: Callable[[Client], Awaitable[T]], timeout: float, scope: Scope) -> T:
         """Raises TimeoutError, or ServerFailure, also when the scope is cancelled."""
 
         async def when_open() -> T:
@@ -201,7 +199,7 @@ async def _call_tool(client: Client, name: str, arguments: JsonObject) -> JsonOb
     try:
         # Not `client.call_tool`, which may send a call again.
         result = await client.session.call_tool(name, arguments)
-    except (ConnectionClosedError, SessionNotFoundError):
+    except ConnectionClosedError, SessionNotFoundError:
         raise
     except MCPError as error:
         return {"content": [{"type": "text", "text": error.message}], "isError": True}

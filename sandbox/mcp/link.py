@@ -29,7 +29,7 @@ class LoginNeeded(ServerFailure):
 
 
 class Link(Protocol):
-    def transport(self, on_list_changed: Callable[[], object]) -> "Transport": ...
+    def transport(self, on_list_changed: Callable[[], object]) -> Transport: ...
 
     def use_secrets(self, secrets: Mapping[str, str]) -> None:
         """Those that the run brought. Raises ServerFailure if the link lacks one."""

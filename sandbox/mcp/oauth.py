@@ -26,7 +26,7 @@ class Login:
     folder: Path
     settings: JsonObject  # the policy's `oauth`, with the value of its `client_secret`
 
-    def stored(self) -> "UserAuth | None":
+    def stored(self) -> UserAuth | None:
         return self._auth() if self.folder.exists() else None
 
     def sign_in(self, show: Callable[[str], None]) -> None:
@@ -47,7 +47,7 @@ class Login:
         shutil.rmtree(self.folder, ignore_errors=True)
         return revoked
 
-    def _auth(self, handler: "AuthorizationHandler | None" = None) -> "UserAuth":
+    def _auth(self, handler: AuthorizationHandler | None = None) -> UserAuth:
         from mcp.client.oauth import FileOAuthStore, OAuthApp, RegisteredClient, ServerSettings
 
         given = self.settings

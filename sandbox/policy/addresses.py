@@ -122,7 +122,7 @@ def moved(path: str, workdir: str, copy: str) -> str:
 
 
 def _resolved(path: str) -> str:
-    """At a loop of links, realpath silently gives up, or from Python 3.13 steps over it."""
+    """At a loop of links, realpath silently steps over it."""
     resolved = os.path.realpath(path)
     try:
         os.stat(path)

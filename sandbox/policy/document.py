@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
@@ -16,7 +16,6 @@ from sandbox.models import Json, JsonObject
 from sandbox.text import NOT_TEXT, size
 
 Where = tuple[str | int, ...]
-T = TypeVar("T")
 
 MAX_BYTES = 2_000_000
 MAX_EVENTS = 100_000  # with aliases written out
@@ -63,7 +62,7 @@ class Document:
     def error(self, where: Where, message: str) -> PolicyError:
         return PolicyError(self.locate(where, message))
 
-    def convert(self, where: Where, convert: Callable[[Any], T]) -> T:
+    def convert[T](self, where: Where, convert: Callable[[Any], T]) -> T:
         """The value at `where`, converted. A ValueError gains its file and line."""
         value = self.data
         for key in where:
@@ -97,7 +96,7 @@ class Document:
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1
             problem = f"this is not valid YAML: {error.problem}. {_advice(error, content)}"
-        except (ValueError, OverflowError):  # the library lets these through, with no position
+        except ValueError, OverflowError:  # the library lets these through, with no position
             line = _line_of(content, max(content.find(b"\\U"), 0))
             problem = f"an escape stands for no character. {_PLAIN_BACKSLASH}"
         except AssertionError:

@@ -76,7 +76,7 @@ class ServerPolicy(Granted):
     headers: dict[str, str]  # as written; `secrets` includes each ${NAME} in them
     shared: bool  # one process serves all runs
     oauth: JsonObject  # as written; `secrets` includes its `client_secret`
-    patterns: tuple["ToolPolicy", ...]  # each is named by its pattern, such as "get_*"
+    patterns: tuple[ToolPolicy, ...]  # each is named by its pattern, such as "get_*"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

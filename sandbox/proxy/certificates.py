@@ -62,7 +62,7 @@ def _builder(
     signer: ec.EllipticCurvePrivateKey,
     usage: str,
 ) -> x509.CertificateBuilder:
-    """With the extensions that Python has demanded since 3.13."""
+    """With the extensions that Python demands."""
     public, serial = key.public_key(), x509.random_serial_number()
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     return (

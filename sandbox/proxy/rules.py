@@ -91,4 +91,4 @@ def _matches(pattern: list[str], segments: list[str]) -> bool:
     if pattern[-1] == "*":
         segments = segments[: len(pattern)]
     globs = (re.sub(r"[\[?]", r"[\g<0>]", part) for part in pattern)
-    return len(pattern) == len(segments) and all(map(fnmatchcase, segments, globs))
+    return len(pattern) == len(segments) and all(map(fnmatchcase, segments, globs, strict=False))

@@ -62,7 +62,7 @@ class FileGrants:
             self._refuse_planted_links(request)
         self.by_tool = {name: resolved[request] for name, request in requests.items()}
 
-    def copies(self, immovable: Iterable[str]) -> "Copies | None":
+    def copies(self, immovable: Iterable[str]) -> Copies | None:
         """The private copies, if the policy asks for them. `immovable` tools cannot work in one."""
         if not self.copied:
             return None

@@ -104,8 +104,8 @@ class OfferMaker:
         return make(grants), None
 
     def _bind(
-        self, entry: ToolPolicy, bundler: "Bundler"
-    ) -> tuple[Definition, Grants, str, "Group | None"]:
+        self, entry: ToolPolicy, bundler: Bundler
+    ) -> tuple[Definition, Grants, str, Group | None]:
         """A tool that runs in the host is in no group."""
         if entry.options:
             raise self._policy.error((*entry.where, "options"), "Only built-in tools take options.")

@@ -64,7 +64,7 @@ class SourceCode:
     def _parse(self, module: str) -> ast.Module:
         try:
             return ast.parse(Path(self.files[module]).read_bytes())
-        except (KeyError, OSError, SyntaxError, ValueError):
+        except KeyError, OSError, SyntaxError, ValueError:
             return ast.Module([], [])  # the tool's own import will say so
 
     def _imported_by(self, module: str, late: bool) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from sandbox import forks
 from sandbox.errors import StoreError
@@ -16,7 +16,6 @@ PATIENCE = 10.0  # seconds to wait for a store that another writer has locked
 MAX_BATCH = 256
 
 Row = tuple[Any, ...]
-T = TypeVar("T")
 
 
 class Sql(Protocol):
@@ -69,14 +68,14 @@ class Transaction:
 
 
 @dataclass(slots=True, eq=False)
-class Job(Generic[T]):
+class Job[T]:
     item: T
     result: Any = None
     error: BaseException | None = None
     done: bool = False
 
 
-class Batcher(Generic[T]):
+class Batcher[T]:
     """Lets threads share round trips and commits: one of them does the work of all that wait."""
 
     def __init__(self, work: Callable[[list[Job[T]]], None]) -> None:

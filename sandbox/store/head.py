@@ -41,7 +41,7 @@ class Head(NamedTuple):
         marks = sorted({self.written, self.signed}, reverse=True)
         return next((mark for mark in marks if not mark.is_kept(sql, keys)), None)
 
-    def merged(self, other: "Head") -> "Head":
+    def merged(self, other: Head) -> Head:
         later = self if self.signed >= other.signed else other
         return Head(max(self.written, other.written), later.checkpoint)
 

@@ -41,7 +41,7 @@ class Checkpoint(NamedTuple):
         try:
             key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.key))
             key.verify(bytes.fromhex(self.signature), self.message(purpose))
-        except (InvalidSignature, ValueError, TypeError):
+        except InvalidSignature, ValueError, TypeError:
             return False
         return True
 
@@ -84,10 +84,10 @@ class Key:
         try:
             data = base64.b64decode(text)
             return self._cipher(data[:16]).decrypt(bytes(12), data[16:], None).decode()
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             return None
 
-    def _cipher(self, nonce: bytes) -> "AESGCM":
+    def _cipher(self, nonce: bytes) -> AESGCM:
         """A key for one message, since a fleet may send more than one key of AES-GCM allows."""
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -157,7 +157,7 @@ class Keys:
         """Whether one record has its content, and fits its hash and its seal."""
         try:
             computed = record.computed_hash("" if record.writer else hash_before(sql, record))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return False
         return not record.erased and computed == record.hash and self.sealed(record)
 

@@ -126,7 +126,7 @@ class Postgres(Database):
     shared = True
 
     _owner: int  # 0 until this process has a lease
-    _leasing: "threading.Lock"
+    _leasing: threading.Lock
 
     def __init__(self, url: str, keys: Path) -> None:
         try:

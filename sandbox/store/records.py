@@ -143,7 +143,7 @@ class Record:
             if self._body is None:
                 self._body = {} if self.erased else {**json.loads(self.text)}
             return self._body
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             raise AuditError(f"Record {self.seq} is damaged. Run `sandbox audit verify`.") from None
 
     @property

@@ -88,7 +88,7 @@ def context_pairs(opening: Record) -> set[str]:
     """An erased or damaged record has none."""
     try:
         return pairs(opening.details.context)
-    except (AuditError, AttributeError):
+    except AuditError, AttributeError:
         return set()
 
 

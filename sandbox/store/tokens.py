@@ -50,7 +50,7 @@ class Token:
         """Whether a run with this context exists for the holder."""
         return pairs(self.context) <= pairs(context)
 
-    def through(self, relay: "Token") -> "Token":
+    def through(self, relay: Token) -> Token:
         """This approver as a relay presents them. Revoking either token ends the answer."""
         return replace(self, id=f"{self.id}+{relay.id}", via=relay.name)
 

@@ -47,7 +47,7 @@ def _quickly(text: str) -> JsonObject | None:
     """None at any doubt, since only the slow way can say what is wrong."""
     try:
         value = from_json(text)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return None
     if not (type(value) is dict and (leaves := _checked(value))):
         return None

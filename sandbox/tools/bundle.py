@@ -1,7 +1,5 @@
 """The user's tools that share one template. This is what the template unpickles."""
 
-from __future__ import annotations
-
 import io
 import pickle  # nosec B403  # pickles only ever travel from the host to here
 from types import CoroutineType

@@ -1,7 +1,5 @@
 """How a tool's function is entered. This travels to the template, so it imports little."""
 
-from __future__ import annotations
-
 import json
 import sys
 from types import SimpleNamespace

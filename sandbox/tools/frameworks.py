@@ -1,7 +1,5 @@
 """Makes a `Tool` of another framework's tool. Workers import this, and no framework with it."""
 
-from __future__ import annotations
-
 import json
 import sys
 from typing import Any

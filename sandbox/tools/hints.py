@@ -11,7 +11,7 @@ from pydantic import Field
 
 
 def for_pydantic(hint: Any, twins: dict[type, Any] | None = None) -> Any:
-    """Text in `Annotated` becomes a description, and a TypedDict one that pydantic takes."""
+    """Text in `Annotated` becomes a description, also within a TypedDict."""
     twins = {} if twins is None else twins
     origin, arguments = get_origin(hint), get_args(hint)
     if typing.is_typeddict(hint):
@@ -19,7 +19,7 @@ def for_pydantic(hint: Any, twins: dict[type, Any] | None = None) -> Any:
     if origin is Annotated:
         return Annotated[for_pydantic(arguments[0], twins), *map(_described, arguments[1:])]
     inner = tuple(for_pydantic(argument, twins) for argument in arguments)
-    if all(map(operator.is_, inner, arguments)):
+    if all(map(operator.is_, inner, arguments, strict=False)):
         return hint
     if origin is types.UnionType:
         return reduce(operator.or_, inner)
@@ -32,7 +32,7 @@ def _described(note: object) -> object:
 
 
 def _twin(hint: Any, twins: dict[type, Any]) -> Any:
-    """A copy with such hints. Before Python 3.12, pydantic refuses the standard library's kind."""
+    """A copy whose fields have such hints."""
     make: Any = typing_extensions.TypedDict
     twin = twins[hint] = make(hint.__name__, {})  # filled afterwards, since it may hold itself
     fields = typing.get_type_hints(hint, include_extras=True)

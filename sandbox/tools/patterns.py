@@ -44,7 +44,7 @@ class Pattern:
         started = time.thread_time()
         try:
             return bool(self.compiled.search(text, timeout=max(clock.left, 1e-6)))
-        except (TimeoutError, MemoryError):
+        except TimeoutError, MemoryError:
             clock.overrun = self.source
             return False
         finally:

@@ -183,7 +183,7 @@ def _json_default(parameter: Parameter) -> list[Json]:
     """The default as JSON in a list of one, or an empty list."""
     try:
         return [json.loads(json.dumps(parameter.default, allow_nan=False))]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return []
 
 

@@ -121,7 +121,7 @@ class Shape:
         self._prefix = max((len(s.get("prefixItems", ())) for s in schemas), default=0)
         self.is_tuple = self._prefix > 0
 
-    def of(self, value: Json, *, fitting: bool = True) -> "Shape":
+    def of(self, value: Json, *, fitting: bool = True) -> Shape:
         """With the branches that `value` fits, or without `fitting`, with all of them."""
         if not self.has_branches:
             return self
@@ -141,20 +141,20 @@ class Shape:
         return not self.given or any(self.verdicts(None))
 
     @cached_property
-    def members(self) -> dict[str, "Shape"]:
+    def members(self) -> dict[str, Shape]:
         """For each name that an object of this shape declares."""
         names = {name: 0 for schema in self.parts.values() for name in schema.get("properties", {})}
         return {name: self._below(f"properties/{_escaped(name)}") for name in names}
 
     @cached_property
-    def others(self) -> "Shape":
+    def others(self) -> Shape:
         return self._below("additionalProperties")
 
-    def item(self, index: int) -> "Shape":
+    def item(self, index: int) -> Shape:
         return self.items[min(index, self._prefix)]
 
     @cached_property
-    def items(self) -> list["Shape"]:
+    def items(self) -> list[Shape]:
         def step(schema: JsonObject, index: int) -> str:
             return f"prefixItems/{index}" if index < len(schema.get("prefixItems", ())) else "items"
 
@@ -163,7 +163,7 @@ class Shape:
             for index in range(self._prefix + 1)
         ]
 
-    def _below(self, path: str) -> "Shape":
+    def _below(self, path: str) -> Shape:
         return self._structure.shape(*(f"{pointer}/{path}" for pointer in self.parts))
 
     def _listed(self, pointer: str, keyword: str) -> list[str]:

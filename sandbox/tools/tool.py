@@ -1,19 +1,14 @@
 """A function that a model may call. Workers import this, so the heavy parts load late."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, overload
 
 from sandbox.errors import ToolError
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-class Tool(Generic[P, R]):
+class Tool[**P, R]:
     """Whatever is left out comes from the function's name, type hints and docstring."""
 
     def __init__(
@@ -71,9 +66,9 @@ class Tool(Generic[P, R]):
 
 
 @overload
-def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+def tool[**P, R](function: Callable[P, R], /) -> Tool[P, R]: ...
 @overload
-def tool(
+def tool[**P, R](
     *, name: str | None = None, description: str | None = None
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(

@@ -4,8 +4,6 @@ A variable that the application has and the tool lacks would send the tool to it
 so reading one fails the call. This guards against mistakes only: the values are not here at all.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections import UserDict

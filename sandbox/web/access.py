@@ -53,7 +53,7 @@ class ApproverAccess:
         self.stops = Stops(store, token.context)
         self.judges_edits = executor is not None
 
-    def on_behalf_of(self, name: str | None, call_id: str) -> "ApproverAccess":
+    def on_behalf_of(self, name: str | None, call_id: str) -> ApproverAccess:
         """The person whose answer a relay passes on. Both must be able to see the call."""
         if (name is not None) != (self.token.role is Role.RELAY):
             raise Problem(422, "A relay, and only a relay, names a person in `on_behalf_of`.")

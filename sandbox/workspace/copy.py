@@ -61,7 +61,7 @@ class Copy:
         self.temporary = os.path.join(self.work, ".tmp")
 
     @classmethod
-    def all(cls) -> list["Copy"]:
+    def all(cls) -> list[Copy]:
         with suppress(FileNotFoundError), os.scandir(copies_folder()) as entries:
             return [
                 cls(entry.name) for entry in entries if entry.is_dir() and "." not in entry.name

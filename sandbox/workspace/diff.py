@@ -66,7 +66,7 @@ def _extend(blocks: list[Match], i: int, j: int, size: int) -> None:
 
 def _alike(old: list[str], new: list[str]) -> int:
     """How many lines the two begin with in common."""
-    return sum(takewhile(bool, map(operator.eq, old, new)))
+    return sum(takewhile(bool, map(operator.eq, old, new, strict=False)))
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:

@@ -28,7 +28,7 @@ def _bad_call(call_id, function, seen):
     try:
         if isinstance(json.loads(function["arguments"]), dict):
             return None
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         pass
     return "A call's arguments are not a JSON object in a string."
 

@@ -98,7 +98,7 @@ def test_tools_of_one_module_share_a_template_unless_they_differ(make_executor):
 class Line(TypedDict):
     item: Annotated[str, "What to order."]
     due: NotRequired[dt.date]
-    parts: NotRequired[list["Line"]]
+    parts: NotRequired[list[Line]]
 
 
 def order(

@@ -1,7 +1,5 @@
 """Restricted Python takes ordinary code, and opens only what is granted."""
 
-import sys
-
 import pytest
 
 ORDINARY = {
@@ -18,11 +16,9 @@ ORDINARY = {
     "try: g().send(None)\nexcept StopIteration as stop: x = stop.value\nx": 1,
     "n = 0\ndef f():\n global n\n n += 1\n yield from [n]\n[*f(), *f()]": [1, 2],
     "x = 1.5; f'{x=:.2f}'": "x=1.50",
+    "type P[T] = list[T]\ndef f[T, *S, **K](x: T): return x\nclass C[T]: ...\nf(1)": 1,
+    "x = 1; t'a{x}'.values": [1],
 }
-if sys.version_info >= (3, 12):
-    ORDINARY["type P[T] = list[T]\ndef f[T, *S, **K](x: T): return x\nclass C[T]: ...\nf(1)"] = 1
-if sys.version_info >= (3, 14):
-    ORDINARY["x = 1; t'a{x}'.values"] = [1]
 
 
 @pytest.fixture

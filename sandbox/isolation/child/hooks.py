@@ -3,8 +3,6 @@
 They repair what other threads left behind, so a template with one thread does not need them.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 

@@ -1,7 +1,5 @@
 """What forks would otherwise share with each other: random numbers, and open files."""
 
-from __future__ import annotations
-
 import fcntl
 import gc
 import os

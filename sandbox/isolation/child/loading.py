@@ -1,7 +1,5 @@
 """Brings a tool's code into a process that started empty."""
 
-from __future__ import annotations
-
 import os
 import pickle  # nosec B403  # pickles only ever travel from the host to here
 import sys

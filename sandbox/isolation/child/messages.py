@@ -4,8 +4,6 @@ The host first pickles a template's settings to its standard input (see `job.set
 that travels the other way is ever a pickle.
 """
 
-from __future__ import annotations
-
 from struct import Struct
 
 TYPE_CHECKING = False

@@ -1,7 +1,5 @@
 """Runs a tool and writes down what came of it, as JSON of a bounded size."""
 
-from __future__ import annotations
-
 import errno
 import sys
 from types import CoroutineType

@@ -4,8 +4,6 @@ Python does not expect EINTR from these calls, and even takes an interrupted `co
 successful one. Most tools set no handler, so nothing is wrapped until one does.
 """
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]
 import os
 

@@ -3,8 +3,6 @@
 It never sees a call's arguments or result, so a worker inherits nothing of an earlier call.
 """
 
-from __future__ import annotations
-
 import _socket
 import gc
 import os

@@ -1,7 +1,5 @@
 """Lets Python clients that bring their own list of authorities, as Stripe's does, use the proxy."""
 
-from __future__ import annotations
-
 import encodings.idna  # noqa: F401  # these two load once here, and not in every worker
 import netrc  # noqa: F401
 import ssl

@@ -1,7 +1,5 @@
 """A worker: confines itself further, and then answers what the host sends until it is killed."""
 
-from __future__ import annotations
-
 import _socket
 import json
 import os

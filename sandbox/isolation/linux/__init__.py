@@ -2,6 +2,6 @@
 
 import os
 
-# A Python that was built against old system headers, such as conda-forge's 3.11.8, lacks this.
+# A Python that was built against old system headers, as portable ones are, may lack this.
 # It is set on `os` itself because landlockpy reads it there.
 vars(os).setdefault("O_PATH", 0o10000000)

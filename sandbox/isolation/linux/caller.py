@@ -42,7 +42,7 @@ class Caller:
         memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
         try:
             return os.pread(memory, length, address)
-        except (OSError, OverflowError):
+        except OSError, OverflowError:
             raise failure(errno.EFAULT) from None
         finally:
             os.close(memory)
@@ -69,7 +69,7 @@ class Caller:
         try:
             inode = os.stat(f"/proc/{self.thread}/fd/{number}").st_ino
             return inode, int(str(read_fields(f"/proc/{self.thread}/fdinfo/{number}")["flags"]), 8)
-        except (FileNotFoundError, KeyError):
+        except FileNotFoundError, KeyError:
             raise failure(errno.EBADF) from None
 
     def confirm(self) -> None:

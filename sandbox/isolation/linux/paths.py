@@ -106,7 +106,7 @@ def ruleset(rules: Iterable[PathRule]) -> Ruleset:
     for rule in rules:
         try:
             handle = os.open(rule.path, os.O_PATH | os.O_NOFOLLOW)
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError, PermissionError:
             continue
         try:
             pinned = f"/proc/self/fd/{handle}"

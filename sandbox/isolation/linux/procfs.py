@@ -14,7 +14,7 @@ class TcpSocket(NamedTuple):
 def group_of(pid: int | str) -> int | None:
     try:  # not `suppress`, which is slow, since the meter asks about every process
         return os.getpgid(int(pid))
-    except (ValueError, OSError, OverflowError):
+    except ValueError, OSError, OverflowError:
         return None
 
 

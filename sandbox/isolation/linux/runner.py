@@ -37,7 +37,7 @@ _TEMPLATE_DESCRIPTORS, _WORKER_DESCRIPTORS = 10, 5  # that the host holds for ea
 
 log = logging.getLogger(__name__)
 
-_running: PerProcess[set["Pool"]] = PerProcess(set)
+_running: PerProcess[set[Pool]] = PerProcess(set)
 
 
 class KernelRunner(Runner):
@@ -75,7 +75,7 @@ class KernelRunner(Runner):
             while pools:
                 pools.pop().join()
 
-    def _take(self) -> tuple["Pool", Worker]:
+    def _take(self) -> tuple[Pool, Worker]:
         for _ in range(_ATTEMPTS):
             try:
                 pool = self._current()
@@ -89,7 +89,7 @@ class KernelRunner(Runner):
                 break
         raise IsolationError(pool.problem or "its workers keep dying")
 
-    def _current(self) -> "Pool":
+    def _current(self) -> Pool:
         lock, pools = self._pools.get()
         with lock:
             if self._closed:

@@ -25,7 +25,7 @@ from sandbox.scope import Scope
 class KernelSessions(KernelRunner):
     lasting = True
 
-    def start(self) -> "KernelSession":
+    def start(self) -> KernelSession:
         return KernelSession(*self._take(), self._grants.limits.timeout)
 
 

@@ -85,7 +85,7 @@ class Supervisor:
                 (handler or Caller.let_through)(caller)
         except OSError as error:
             caller.answer(error.errno or errno.EPERM)
-        except (ValueError, OverflowError, struct.error):
+        except ValueError, OverflowError, struct.error:
             caller.answer(errno.EINVAL)
 
     def _path_calls(self, view: View) -> dict[int, PathCall]:

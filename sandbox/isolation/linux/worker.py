@@ -8,7 +8,6 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import TypeVar
 
 from sandbox import forks
 from sandbox.grants import Grants
@@ -21,8 +20,6 @@ from sandbox.isolation.linux.meter import Meter
 from sandbox.isolation.linux.procfs import process_state
 from sandbox.isolation.linux.slots import Slot
 from sandbox.models import Usage
-
-T = TypeVar("T")
 
 _CHUNK = 1 << 16
 _COLLECT_SECONDS = 10
@@ -157,11 +154,11 @@ class Worker(Group):
             cpu = time.clock_gettime(~self.pid << 3 | 2)  # the process's CPU clock
             status = os.pread(self._status, 4096, 0)
             return cpu, int(status.split(b"\nVmHWM:", 1)[1].split(None, 1)[0]) * 1024
-        except (OSError, IndexError):
+        except OSError, IndexError:
             return 0.0, 0
 
 
-def drain(items: list[T]) -> tuple[T, ...]:
+def drain[T](items: list[T]) -> tuple[T, ...]:
     """The supervisor may be adding more meanwhile."""
     taken = tuple(items)
     del items[: len(taken)]

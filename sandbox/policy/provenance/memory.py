@@ -46,15 +46,15 @@ class Memory:
         self._texts_size = 0
 
     @cached_property
-    def _user(self) -> "ValueIndex":
+    def _user(self) -> ValueIndex:
         return _new_index()
 
     @cached_property
-    def _results(self) -> "ValueIndex":
+    def _results(self) -> ValueIndex:
         return _new_index()
 
     @cached_property
-    def mentions(self) -> "Mentions":
+    def mentions(self) -> Mentions:
         from sandbox.policy.provenance.mentions import Mentions  # slow to import, and often unused
 
         return Mentions()
@@ -141,7 +141,7 @@ class Memory:
         return f"the result of {call.tool}, read in call {self._calls}"
 
 
-def _new_index() -> "ValueIndex":
+def _new_index() -> ValueIndex:
     from sandbox.policy.provenance.index import ValueIndex  # slow to import, and often unused
 
     return ValueIndex()

@@ -75,7 +75,7 @@ def structured(result: Json) -> Json:
     if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
         try:
             return json.loads(result)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass
     return result
 

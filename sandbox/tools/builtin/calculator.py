@@ -79,7 +79,7 @@ def calculator(expression: str) -> float:
         return _evaluate(ast.parse(text, mode="eval").body)
     except SyntaxError as error:
         raise ValueError(f"This is not an arithmetic expression: {error.msg}.") from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise ValueError("The expression is nested too deeply.") from None
 
 

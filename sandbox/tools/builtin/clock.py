@@ -13,7 +13,7 @@ def get_current_time(timezone: str | None = None) -> dict[str, str]:
     """
     try:
         now = datetime.now(ZoneInfo(timezone)) if timezone else datetime.now().astimezone()
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise ValueError(
             f"{str(timezone)[:100]!r} is not an IANA time zone, such as Europe/Oslo."
             + did_you_mean(str(timezone), available_timezones())

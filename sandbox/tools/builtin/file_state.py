@@ -11,7 +11,7 @@ def file_state(path: str) -> str:
     """A digest of a resolved path and of what stands there. A link is not followed."""
     try:
         found = os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         found = os.stat_result((0,) * 10)
     mode = found.st_mode
     state = hashlib.sha256(os.fsencode(path) + b"\0%d\0" % stat.S_IFMT(mode))

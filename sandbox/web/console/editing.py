@@ -83,7 +83,7 @@ def _text(value: Json, is_json: bool) -> str:
 def _value(field: Field) -> Json:
     try:
         [value] = parse(f'{{"value": {field.text}}}').values()
-    except (InvalidArguments, ValueError):
+    except InvalidArguments, ValueError:
         advice = 'must be one JSON value, such as 12, true, "text" or [1, 2].'
         raise Problem(422, f"`{field.name[:60]}` {advice}", field.name) from None
     return value

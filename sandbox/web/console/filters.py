@@ -65,10 +65,10 @@ class Filters(BaseModel):
     def _time(self, text: str, later: timedelta = timedelta()) -> datetime:
         try:
             zone = ZoneInfo(self.zone) if self.zone not in ("", "UTC") else UTC
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise Problem(422, f"The server knows no time zone {self.zone[:60]!r}.") from None
         try:
             time = datetime.fromisoformat(text)
             return time.replace(tzinfo=time.tzinfo or zone).astimezone(UTC) + later
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise Problem(422, f"{text[:60]!r} is not a time such as 2027-01-31T14:30.") from None
