@@ -296,3 +296,21 @@ def test_the_scratch_folder_is_removed_whatever_was_done_to_it(python):
 def test_a_quick_call_that_writes_too_much_says_so(python):
     code = "for n in range(8): open(str(n), 'wb').write(bytes(900_000))"
     assert_hit(python("limits: {disk: 1MB}, files: {write: [.]}")(code), "disk")
+
+
+def test_samples_are_far_apart_only_while_no_limit_is_near(tmp_path):
+    from sandbox.grants import Grants, Limits
+    from sandbox.isolation.job import SAMPLE_SECONDS, WATCH_SECONDS
+    from sandbox.isolation.linux.group import Group
+    from sandbox.isolation.linux.meter import Meter
+
+    def pause(**near):
+        limits = Limits(**{"memory": 10**15, "disk": 10**15, "cpu": 10**6} | near)
+        me = Group(os.getpid(), str(tmp_path), kill=None)
+        meter = Meter(me, Grants(str(tmp_path), limits=limits), psutil.Process().memory_info().rss)
+        meter.passed_limit()
+        return meter.pause()
+
+    assert pause() == WATCH_SECONDS
+    for near in ({"memory": 0}, {"disk": 10**8}, {"cpu": 0.01}):
+        assert pause(**near) == SAMPLE_SECONDS

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from sandbox.grants import Grants
+from sandbox.isolation.job import SAMPLE_SECONDS, WATCH_SECONDS
 from sandbox.isolation.linux import procfs
 from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.procfs import process_state, read_fields
@@ -16,7 +17,8 @@ _BLOCK = 4096  # the least that a file is charged, so that empty ones count too
 _PIPE_BUFFER = 16 * os.sysconf("SC_PAGESIZE")
 # A tool cannot enlarge a Unix socket's buffer, but its last write may pass the end.
 _SOCKET_BUFFER = (procfs.setting("net/core/wmem_default") or 212_992) * 5 // 4
-_SAMPLES_PER_BUFFER_COUNT = 5  # counting them is slow
+_CORES = os.cpu_count() or 1
+_FASTEST_FILL = 10e9 * _CORES  # bytes a second, of memory or of the disk's cache
 
 
 class Meter:
@@ -32,7 +34,8 @@ class Meter:
         self._began = time.time_ns() - 20_000_000  # file times lag the clock by a tick
         self._own_cpu: dict[int, float] = {}
         self._next_walk = 0.0
-        self._samples = 0
+        self._next_buffer_count = time.monotonic() + WATCH_SECONDS
+        self._memory_left = self._disk_left = 0
         self._buffers = 0
         self.cpu = 0.0
         self.most_cpu = grants.limits.cpu  # a session gets more with each call
@@ -48,6 +51,12 @@ class Meter:
             return "memory"
         return "disk" if self.has_written_too_much(members) else None
 
+    def pause(self) -> float:
+        """Seconds until the next sample: longer while no limit could be reached that soon."""
+        filled = min(self._memory_left, self._disk_left) / _FASTEST_FILL
+        spent = (self.most_cpu - self.cpu) / _CORES
+        return max(SAMPLE_SECONDS, min(filled, spent, WATCH_SECONDS))
+
     def _cpu(self, members: list[int]) -> float:
         with_collected = 0.0
         for pid in members:
@@ -59,8 +68,8 @@ class Meter:
         return self.cpu
 
     def _has_too_much_memory(self, members: list[int]) -> bool:
-        self._samples += 1
-        if self._samples % _SAMPLES_PER_BUFFER_COUNT == 0:
+        if (now := time.monotonic()) >= self._next_buffer_count:  # counting them is slow
+            self._next_buffer_count = now + WATCH_SECONDS
             self._buffers = _buffers(members) + _backlogs(self._group)
         allowed = self._limits.memory + self._inherited - self._group.shared_memory - self._buffers
         used = sum(_memory(pid, exact=False) for pid in members)
@@ -70,6 +79,7 @@ class Meter:
             if used > allowed:
                 used = sum(_memory(pid, exact=True) for pid in members)
         self.peak_memory = max(self.peak_memory, used + self._group.shared_memory)
+        self._memory_left = allowed - used
         return used > allowed
 
     def has_written_too_much(self, members: list[int]) -> bool:
@@ -80,7 +90,8 @@ class Meter:
             shrunk[device] = max(
                 then - now for then, now in zip(before, _free_space(folder)[1], strict=True)
             )
-        if sum(max(0, amount) for amount in shrunk.values()) <= limit:
+        self._disk_left = limit - sum(max(0, amount) for amount in shrunk.values())
+        if self._disk_left >= 0:
             return False
         counters = [read_fields(f"/proc/{pid}/io") for pid in members]
         if (

@@ -1,9 +1,12 @@
 """Reads /proc. A process can end at any moment, so what is gone reads as empty."""
 
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
+
+_FIELD = re.compile(r"^(\w+):[ \t]+(\d+)( kB$)?(?!\S)", re.ASCII | re.MULTILINE)
 
 
 class TcpSocket(NamedTuple):
@@ -24,12 +27,8 @@ def process_of(thread: int) -> int | None:
 
 def read_fields(path: str) -> dict[str, int]:
     """The numbers in a file of "Name: value" lines, with sizes in bytes."""
-    fields = {}
-    for line in _read(path).split(b"\n"):
-        name, *rest = line.decode("latin-1").split() or [""]
-        if rest and rest[0].isascii() and rest[0].isdigit():
-            fields[name[:-1]] = int(rest[0]) * (1024 if rest[1:] == ["kB"] else 1)
-    return fields
+    found = _FIELD.findall(_read(path).decode("latin-1"))
+    return {name: int(number) * (1024 if unit else 1) for name, number, unit in found}
 
 
 def process_state(pid: int) -> list[bytes]:

@@ -8,6 +8,7 @@ any tool's code is loaded.
 
 import _socket
 import ctypes
+import fcntl
 import os
 import pickle  # nosec B403  # only from the host to the triage
 import re
@@ -26,10 +27,9 @@ _PEEKED = 288  # a temporary folder and the longest name in it
 _LONGEST_RULES = 1 << 17
 _PR_SET_PDEATHSIG = 1
 
+_UNFILLED = bytes(_NOTIFICATION.size)
+
 _libc = ctypes.CDLL(None)
-_ioctl, _read_memory = _libc.ioctl, _libc.process_vm_readv
-_ioctl.argtypes = [ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p]
-_read_memory.argtypes = [ctypes.c_long] * 6
 
 
 class Question(NamedTuple):
@@ -37,14 +37,14 @@ class Question(NamedTuple):
     thread: int
     number: int  # of the system call
     arguments: tuple[int, ...]
-    may_differ: bool = True  # False if the triage saw no path that a `View` changes
+    may_differ: bool = True  # False if the triage saw nothing that has to be changed
 
 
-class PathCall(NamedTuple):
+class Screen(NamedTuple):
     """How the triage treats one system call. It relays every call that has no such entry."""
 
-    paths: tuple[int, ...]  # the arguments that are paths
-    differing: re.Pattern[bytes]  # how those start that a `View` changes
+    pointers: tuple[int, ...]  # the arguments at whose memory it looks
+    differing: re.Pattern[bytes]  # how that starts, if the supervisor may have to change the call
     is_handled: bool  # the supervisor must see it whatever its paths
     read_flags: int | None = None  # unless this argument has the flags of a plain read
 
@@ -54,16 +54,17 @@ class Questions:
 
     def __init__(self, listener: int, relay: int | None = None) -> None:
         self._listener, self._relay = listener, relay
-        self._buffer = ctypes.create_string_buffer(_NOTIFICATION.size)
         self._next_id = 0
         self.last_loss = float("-inf")  # when a signal last took a question back
-        # From Linux 6.6 on, the two sides then take turns on one core.
-        _ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
+        try:  # from Linux 6.6 on, the two sides then take turns on one core
+            self._takes_turns = fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP) == 0
+        except OSError:
+            self._takes_turns = False
 
     def fileno(self) -> int:
         return self._listener if self._relay is None else self._relay
 
-    def start_triage(self, calls: Mapping[int, PathCall]) -> int:
+    def start_triage(self, calls: Mapping[int, Screen]) -> int:
         """Returns the template's process id."""
         relay = _socket.socket(fileno=os.dup(self.fileno()))
         try:
@@ -85,14 +86,26 @@ class Questions:
         return Question(fields[0], fields[1], fields[2], fields[3:], may_differ)
 
     def take(self) -> tuple[int, ...] | None:
-        self._buffer.raw = bytes(_NOTIFICATION.size)
-        if _ioctl(self._listener, _RECEIVE, self._buffer) < 0:
+        try:
+            fields = _NOTIFICATION.unpack(fcntl.ioctl(self._listener, _RECEIVE, _UNFILLED))
+        except OSError:
             return None
-        fields = _NOTIFICATION.unpack(self._buffer)
         if self._next_id not in (0, fields[0]):
             self.last_loss = time.monotonic()
         self._next_id = fields[0] + 1
         return fields
+
+    def let_through(self, question: int, *, on_this_core: bool) -> None:
+        """Taking turns with two threads would pull both onto one core, and leave the rest idle."""
+        is_moved = self._takes_turns and not on_this_core
+        if is_moved:
+            fcntl.ioctl(self._listener, _SET_FLAGS, 0)
+        try:  # noqa: SIM105  # `suppress` is slow
+            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(question, _CONTINUE))
+        except OSError:  # the thread has died
+            pass
+        if is_moved:
+            fcntl.ioctl(self._listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
 
 def fork_triage() -> int:
@@ -118,24 +131,27 @@ def _leave_with_child(*_: object) -> None:
         os._exit(0)
 
 
-def _triage(listener: int, relay: _socket.socket, calls: Mapping[int, PathCall]) -> NoReturn:
+def _triage(listener: int, relay: _socket.socket, calls: Mapping[int, Screen]) -> NoReturn:
     questions, start = Questions(listener), ctypes.create_string_buffer(_PEEKED)
     vectors = (ctypes.c_uint64 * 4)(ctypes.addressof(start), _PEEKED, 0, _PEEKED)
-    ours, theirs = ctypes.addressof(vectors), ctypes.addressof(vectors) + 16
+    # Made once, since converting them would cost as much as the system call.
+    one, read_memory, last_thread = ctypes.c_ulong(1), _libc.process_vm_readv, 0
+    reading = ctypes.byref(vectors), one, ctypes.byref(vectors, 16), one, ctypes.c_ulong(0)
     while True:
         if not (fields := questions.take()):
             continue
         is_handled, may_differ = True, False
         if call := calls.get(fields[2]):
-            paths, differing, is_handled, read_flags = call
+            pointers, differing, is_handled, read_flags = call
             if read_flags is not None and not fields[3 + read_flags] & (os.O_ACCMODE | os.O_CREAT):
                 is_handled = False
-            for index in paths:
+            for index in pointers:
                 vectors[2] = fields[3 + index]
-                length = _read_memory(fields[1], ours, 1, theirs, 1, 0)
+                length = read_memory(fields[1], *reading)
                 may_differ = may_differ or differing.match(start, 0, length) is not None
         if is_handled or may_differ:
             findings = _FINDINGS.pack(questions.last_loss, may_differ)
             relay.send(_NOTIFICATION.pack(*fields) + findings)
         else:
-            _ioctl(listener, _SEND, _RESPONSE.pack(fields[0], _CONTINUE))
+            questions.let_through(fields[0], on_this_core=fields[1] == last_thread)
+        last_thread = fields[1]

@@ -5,6 +5,7 @@ are only noted here: a process is in the one that it joined, or else in its pare
 """
 
 import errno
+import re
 import struct
 from contextlib import suppress
 
@@ -14,6 +15,9 @@ from sandbox.isolation.linux.group import Group
 from sandbox.isolation.linux.procfs import group_of, process_of, process_state
 
 _SA_RESTART = 0x10000000
+_WITHOUT_IT = re.escape(bytes(byte for byte in range(256) if not byte << 24 & _SA_RESTART))
+# A `struct sigaction` that names a handler, and whose flags lack SA_RESTART.
+LACKS_RESTART = re.compile(rb"(?![\0\1]\0{7}).{11}[%b]" % _WITHOUT_IT, re.S)
 _MANY_JOINED = 256
 
 
@@ -59,8 +63,8 @@ def restart_after_handler(caller: Caller) -> None:
     this only harms itself.
     """
     with suppress(OSError, struct.error):
-        handler, flags = struct.unpack("2Q", caller.read(caller.arguments[1], 16))
-        if handler > 1 and not flags & _SA_RESTART:
+        if LACKS_RESTART.match(action := caller.read(caller.arguments[1], 16)):
+            _, flags = struct.unpack("2Q", action)
             caller.write(caller.arguments[1] + 8, struct.pack("Q", flags | _SA_RESTART))
     caller.let_through()
 

@@ -12,7 +12,7 @@ from sandbox.isolation.linux import egress, listeners, metadata, signals, socket
 from sandbox.isolation.linux.caller import Caller, failure
 from sandbox.isolation.linux.group import MOST_THREADS, Group
 from sandbox.isolation.linux.procfs import group_of, read_fields, tcp_sockets
-from sandbox.isolation.linux.questions import PathCall, Questions
+from sandbox.isolation.linux.questions import Questions, Screen
 from sandbox.isolation.linux.view import View
 
 
@@ -60,7 +60,7 @@ class Supervisor:
         self._names = syscalls.numbers(" ".join([*self._handlers, *syscalls.PATHS]))
         self.template_pid = template.pid
         if view and relay is not None:
-            self.template_pid = self.questions.start_triage(self._path_calls(view))
+            self.template_pid = self.questions.start_triage(self._triage_table(view))
 
     def close(self) -> None:
         self.listener.close()
@@ -88,10 +88,11 @@ class Supervisor:
         except ValueError, OverflowError, struct.error:
             caller.answer(errno.EINVAL)
 
-    def _path_calls(self, view: View) -> dict[int, PathCall]:
+    def _triage_table(self, view: View) -> dict[int, Screen]:
         read_flags = {} if self._screens else syscalls.OPEN_FLAGS
-        return {
-            number: PathCall(
+        actions = Screen((1,), signals.LACKS_RESTART, is_handled=False)
+        return dict.fromkeys(syscalls.numbers("rt_sigaction"), actions) | {
+            number: Screen(
                 paths, view.differing(name), name in self._handlers, read_flags.get(name)
             )
             for number, name in self._names.items()

@@ -130,7 +130,7 @@ class Worker(Group):
             if now >= next_sample:
                 if (limit := self.limit or meter.passed_limit()) or self._is_gone():
                     return Ending(limit=limit)
-                next_sample = time.monotonic() + job.SAMPLE_SECONDS
+                next_sample = time.monotonic() + meter.pause()
 
     def _read(self) -> bytes:
         try:
