@@ -1,11 +1,14 @@
-"""The values that all parts of the gate share."""
+"""The values that all parts of the gate share.
+
+Freezing is slow, so those that every call makes and only the gate sees have `Final` fields instead.
+"""
 
 import re
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 Json = Any
 JsonObject = dict[str, Any]
@@ -32,17 +35,17 @@ class Verdict(IntEnum):
     DENY = 2
 
     def __str__(self) -> str:
-        return self.name.lower()
+        return self._name_.lower()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolCall:
     """What a model asked for, before any check."""
 
-    name: str
-    arguments: object
-    provider_id: str | None = None
-    api: Literal["chat", "responses"] = "chat"  # which form the answer must take
+    name: Final[str]
+    arguments: Final[object]
+    provider_id: Final[str | None] = None
+    api: Final[Literal["chat", "responses"]] = "chat"  # which form the answer must take
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,17 +99,17 @@ class MatchedRule:
     line: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Charge:
     """What a call takes from one budget. The store reserves it as the call starts."""
 
-    account: str  # charges to the same account add up
-    amount: float
-    maximum: float
-    refusal: str  # for the model, when the budget is spent
-    per_run: bool = True  # False: the account is shared by all runs
-    window: float | None = None  # seconds; None counts for ever
-    asks: bool = False  # past the maximum, a person is asked and the call is not denied
+    account: Final[str]  # charges to the same account add up
+    amount: Final[float]
+    maximum: Final[float]
+    refusal: Final[str]  # for the model, when the budget is spent
+    per_run: Final[bool] = True  # False: the account is shared by all runs
+    window: Final[float | None] = None  # seconds; None counts for ever
+    asks: Final[bool] = False  # past the maximum, a person is asked and the call is not denied
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,18 +121,19 @@ class Quorum:
     excluded: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Decision:
-    verdict: Verdict
-    reason: str = ""  # for the model: never holds rule text
-    why: tuple[str, ...] = ()  # for the approver and the log
-    rules: tuple[MatchedRule, ...] = ()
-    always_ask: bool = False  # "allow such calls for this run" does not cover this call
-    charges: tuple[Charge, ...] = ()
-    labels: JsonObject = field(default_factory=dict)  # comes back in this call's `Event`
-    quorums: tuple[Quorum, ...] = ()  # an approval must meet all of them
-    grounds: tuple[str, ...] = ()  # why it asks, with no line or source: an allowance's scope
-    vouched: tuple[str, ...] = ()  # what spoke for its destinations after untrusted text
+    verdict: Final[Verdict]
+    reason: Final[str] = ""  # for the model: never holds rule text
+    why: Final[tuple[str, ...]] = ()  # for the approver and the log
+    rules: Final[tuple[MatchedRule, ...]] = ()
+    always_ask: Final[bool] = False  # "allow such calls for this run" does not cover this call
+    charges: Final[tuple[Charge, ...]] = ()
+    labels: Final[JsonObject] = field(default_factory=dict)  # comes back in this call's `Event`
+    quorums: Final[tuple[Quorum, ...]] = ()  # an approval must meet all of them
+    # Why it asks, with no line or source. This is the scope of an allowance.
+    grounds: Final[tuple[str, ...]] = ()
+    vouched: Final[tuple[str, ...]] = ()  # what spoke for its destinations after untrusted text
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,18 +143,18 @@ class Usage:
     peak_memory: int | None = None  # bytes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outcome:
     """What came of running a tool."""
 
-    status: Status
-    value: Json = None
-    content: str = ""  # the text for the model
-    limit: str | None = None  # the name of the limit that was hit
-    usage: Usage = Usage()
-    printed: str = ""
-    connections: tuple[JsonObject, ...] = ()  # docs/network.md lists the fields
-    media: tuple[Media, ...] = ()
+    status: Final[Status]
+    value: Final[Json] = None
+    content: Final[str] = ""  # the text for the model
+    limit: Final[str | None] = None  # the name of the limit that was hit
+    usage: Final[Usage] = Usage()
+    printed: Final[str] = ""
+    connections: Final[tuple[JsonObject, ...]] = ()  # docs/network.md lists the fields
+    media: Final[tuple[Media, ...]] = ()
 
 
 @dataclass(frozen=True, slots=True)

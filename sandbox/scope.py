@@ -5,7 +5,7 @@ import _thread
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -58,17 +58,9 @@ class Scope:
             for stop in self._stops:
                 stop()
 
-    @contextmanager
-    def on_cancel(self, stop: Callable[[], object]) -> Iterator[None]:
-        with self._lock:
-            self._stops.append(stop)
-            if self.cancelled:
-                stop()
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._stops.remove(stop)
+    def on_cancel(self, stop: Callable[[], object]) -> AbstractContextManager[None]:
+        """Within the `with` block, cancelling calls `stop`."""
+        return _OnCancel(self, stop)
 
     @contextmanager
     def deferring_interrupts(self) -> Iterator[None]:
@@ -76,7 +68,7 @@ class Scope:
 
         A KeyboardInterrupt can otherwise strike between any two steps, and leave a lock held.
         """
-        if threading.current_thread() is not threading.main_thread():
+        if threading.get_ident() != threading.main_thread().ident:
             yield  # handlers run in the main thread alone
             return
         handlers = {n: handler for n in _INTERRUPTS if callable(handler := _signal.getsignal(n))}
@@ -137,3 +129,20 @@ class Scope:
         future = asyncio.run_coroutine_threadsafe(waiting, self.loop)
         with self.on_cancel(future.cancel):
             return future.result()
+
+
+class _OnCancel:
+    """A class, since `contextmanager` costs several times as much on each call."""
+
+    def __init__(self, scope: Scope, stop: Callable[[], object]) -> None:
+        self._scope, self._stop = scope, stop
+
+    def __enter__(self) -> None:
+        with self._scope._lock:
+            self._scope._stops.append(self._stop)
+            if self._scope.cancelled:
+                self._stop()
+
+    def __exit__(self, *_: object) -> None:
+        with self._scope._lock:
+            self._scope._stops.remove(self._stop)

@@ -85,14 +85,17 @@ class Recorder:
 
     def as_logged(self, state: Received) -> Json:
         """A call's arguments, before the gate has read them."""
-        return self._arguments(_parsed(state)).get("arguments")
+        state = _parsed(state)
+        return self._arguments(state, self.redaction(state)).get("arguments")
 
     def decision(self, state: Received, status: str, details: JsonObject) -> Entry:
-        body = {**self._arguments(state), "policy": self._policy.digest, **self._origin(state)}
+        redaction = self.redaction(state)
+        body = self._arguments(state, redaction) | {"policy": self._policy.digest}
+        body |= self._origin(state)
         if offer := self._registry.offers.get(state.sent.name):
             body.update(definition=offer.digest, isolation=offer.isolation)
         if isinstance(state, Judged):
-            decision, redaction = state.decision, self.redaction(state)
+            decision = state.decision
             body["verdict"] = str(decision.verdict)
             body["why"] = [redaction.text(self.scrub(reason)) for reason in decision.why]
             body["labels"] = decision.labels
@@ -112,7 +115,7 @@ class Recorder:
     def end(self, state: Received, status: Status, content: str) -> Result:
         """End a call that has not started."""
         state, content = _parsed(state), self.scrub(content)
-        told = self._told(state, content)
+        told = self._told(state, content, self.redaction(state))
         tool = self._move(state, self.decision(state, status, told)).tool
         return Result(state.id, status, None, told.get("note", "") + content, tool)
 
@@ -209,8 +212,7 @@ class Recorder:
         sent = state.parsed if isinstance(state, Parsed) else _unparsed(state)
         return self._store.keyed_hash(canonical(["sent", state.id, state.sent.name, sent]))
 
-    def _arguments(self, state: Received) -> JsonObject:
-        redaction = self.redaction(state)
+    def _arguments(self, state: Received, redaction: Redaction) -> JsonObject:
         if isinstance(state, Judged):  # the gate has found no secret in these
             return {"arguments": redaction.arguments(state.call.arguments)}
         if isinstance(state, Parsed):
@@ -225,8 +227,7 @@ class Recorder:
             return {"unparsed": REDACTED}
         return {"unparsed": self.scrub(_unparsed(state)[: 10 * MAX_UNPARSED])[:MAX_UNPARSED]}
 
-    def _told(self, state: Received, content: str) -> JsonObject:
-        redaction = self.redaction(state)
+    def _told(self, state: Received, content: str, redaction: Redaction) -> JsonObject:
         told = {"content": redaction.text(content)}
         if state.scope.stopped_by:
             told["stopped_by"] = state.scope.stopped_by
@@ -237,9 +238,9 @@ class Recorder:
         return told
 
     def _outcome(self, state: Judged, outcome: Outcome) -> JsonObject:
-        redaction, usage = self.redaction(state), outcome.usage
+        redaction, usage, made = self.redaction(state), outcome.usage, outcome.connections
         value, content = redaction.result(outcome.value, outcome.content)
-        body = self._told(state, content)
+        body = self._told(state, content, redaction)
         if outcome.value == outcome.content:
             body["value_is_content"] = True
         elif redaction is _NOTHING and state.run.scrubber is None and _is_only_json(outcome):
@@ -254,8 +255,8 @@ class Recorder:
             "cpu_seconds": usage.cpu_seconds,
             "peak_memory": usage.peak_memory,
             "limit": outcome.limit,
-            "printed": redaction.printed(outcome.printed) or None,
-            "connections": redaction.value(self.scrubbed(outcome.connections)) or None,
+            "printed": redaction.printed(outcome.printed) if outcome.printed else None,
+            "connections": redaction.value(self.scrubbed(made)) if made else None,
             "cancelled": state.scope.cancelled or None,
         }
         return body | {name: value for name, value in details.items() if value is not None}

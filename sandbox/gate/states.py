@@ -6,7 +6,7 @@ Received -> Parsed -> Judged -> Result
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from sandbox.models import Call, Decision, JsonObject, Status, ToolCall
 from sandbox.scope import Scope
@@ -29,34 +29,35 @@ class RunState:
     not_stopped: dict[str, Check] = field(default_factory=dict)  # by tool
 
 
-@dataclass(frozen=True)
+@dataclass
 class Received:
-    id: str
-    run: RunState
-    sent: ToolCall
-    scope: Scope
+    id: Final[str]
+    run: Final[RunState]
+    sent: Final[ToolCall]
+    scope: Final[Scope]
     # The number of the call's latest record, or 0 for a keyed call that seems new. None stands
     # for a fresh random id, for which no other process can race.
-    after: int | None = None
-    held: bool = False  # an earlier call of its batch is pending, so this one must not start
-    refused: tuple[Status, str] | None = None  # already, so the gate only records it
-    approval: StoredRequest | None = None
-    ask: bool = True  # whether to put its request to the executor's approver
+    after: Final[int | None] = None
+    held: Final[bool] = False  # an earlier call of its batch is pending, so this one must not start
+    refused: Final[tuple[Status, str] | None] = None  # already, so the gate only records it
+    approval: Final[StoredRequest | None] = None
+    ask: Final[bool] = True  # whether to put its request to the executor's approver
     # Makes the requests of the rest of its batch, once this call has one. It gets this call's id.
-    ask_for_rest: Callable[[str], None] | None = None
+    ask_for_rest: Final[Callable[[str], None] | None] = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Parsed(Received):
-    parsed: JsonObject
+    parsed: Final[JsonObject]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Judged(Parsed):
-    call: Call
-    offer: Offer
-    decision: Decision
-    over_budget: tuple[str, ...] = ()  # the refusals of the `over: ask` budgets that it may pass
+    call: Final[Call]
+    offer: Final[Offer]
+    decision: Final[Decision]
+    # The refusals of the `over: ask` budgets that it may pass.
+    over_budget: Final[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,8 @@ from sandbox.isolation.child.messages import ToolReply
 from sandbox.models import Call, Isolation, Json, JsonObject, Usage
 from sandbox.scope import Scope
 
+_NOTHING_USED = Usage()
+
 
 @dataclass(frozen=True)
 class Code:
@@ -41,7 +43,7 @@ class Ending:
     limit: str | None = None
     timeout: float | None = None  # the call's own, if it asked for less than its limit
     problem: str | None = None  # for the model
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = _NOTHING_USED
     connections: tuple[JsonObject, ...] = ()
     notes: tuple[str, ...] = ()  # for the model, after the result
 

@@ -1,6 +1,7 @@
 """Decides one call: its rules, then its budgets, then where its values came from."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from sandbox.models import Call, Charge, Decision, Event, Json, MatchedRule, Quorum, Verdict
 from sandbox.policy.conditions import Unjudgeable, private_copy
@@ -57,7 +58,8 @@ class Judge:
         outer = private_copy.set(call.workdir)
         try:
             arguments = self.facts[call.tool].as_judged(call.arguments)
-            call = Call(call.id, call.run_id, call.tool, arguments)
+            if arguments is not call.arguments:
+                call = replace(call, arguments=arguments)
             return self._decide(self.policy.tools[call.tool], call, context, memory)
         except _Denied as denied:
             return denied.decision
@@ -71,8 +73,8 @@ class Judge:
         self, tool: ToolPolicy, call: Call, context: Mapping[str, Json], memory: Memory
     ) -> Decision:
         matched = _matching_rules(tool, call, context)
-        records = tuple(rule.record for rule in matched)
-        verdict = max((record.verdict for record in records), default=tool.default)
+        records = tuple([rule.record for rule in matched])
+        verdict = max([record.verdict for record in records], default=tool.default)
         deciding = [rule for rule in matched if rule.record.verdict is verdict]
         why = tuple(map(_describe, deciding)) or (f"The default for {tool.name} is {verdict}.",)
         if verdict is Verdict.DENY:
@@ -80,8 +82,8 @@ class Judge:
             return Decision(verdict, " ".join(reasons) or _NOT_ALLOWED, why, records)
 
         charges = tuple(self._charges(tool, call, context, records))
-        quorums = tuple(_quorums(deciding, call, context))
-        always_ask = bool(quorums) or any(rule.always for rule in deciding)
+        quorums = tuple(_quorums(deciding, call, context)) if deciding else ()
+        always_ask = bool(quorums or [rule for rule in deciding if rule.always])
         grounds = [f"the rule `{rule.record.condition}`" for rule in deciding]
         grounds = (grounds or ["the tool's default"]) if verdict is Verdict.ASK else []
 

@@ -3,10 +3,10 @@
 import hashlib
 import json
 import logging
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from queue import Empty, SimpleQueue
 
 from sandbox.errors import IsolationError
 from sandbox.forks import PerProcess
@@ -40,7 +40,7 @@ class Capacity:
     """Bounds how many calls run at once, and how many wait for their turn."""
 
     def __init__(self) -> None:
-        self._state = PerProcess(lambda: (threading.Semaphore(MOST_RUNNING), list[Scope]()))
+        self._state = PerProcess(lambda: (_places(), list[Scope]()))
 
     def enter(self, scope: Scope) -> bool:
         """False if too many are waiting, or if the call is cancelled while it waits."""
@@ -50,14 +50,24 @@ class Capacity:
         waiting.append(scope)
         try:
             while not scope.cancelled:
-                if places.acquire(timeout=0.1):
-                    return True
+                try:
+                    return places.get(timeout=0.1)
+                except Empty:
+                    continue
             return False
         finally:
             waiting.remove(scope)
 
     def leave(self) -> None:
-        self._state.get()[0].release()
+        self._state.get()[0].put(True)
+
+
+def _places() -> SimpleQueue[bool]:
+    """A semaphore, at a fraction of the cost of the one in `threading`."""
+    places: SimpleQueue[bool] = SimpleQueue()
+    for _ in range(MOST_RUNNING):
+        places.put(True)
+    return places
 
 
 @dataclass(kw_only=True)

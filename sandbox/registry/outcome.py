@@ -18,9 +18,9 @@ from sandbox.tools.leaves import leaves_of
 def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
     cleaner = _Cleaner(secrets)
     status, value, limit = Status.ERROR, None, ending.limit
-    content, printed, is_cut = cleaner.text(ending.problem or ""), "", False
+    content, printed, is_cut = cleaner.text(ending.problem) if ending.problem else "", "", False
     if reply := ending.reply:
-        printed = _Cleaner(secrets).text(reply.printed)[: 2 * MOST_PRINTED]
+        printed = reply.printed and _Cleaner(secrets).text(reply.printed)[: 2 * MOST_PRINTED]
         try:
             value = (
                 reply.value
@@ -40,10 +40,10 @@ def interpret(ending: Ending, limits: Limits, secrets: Secrets) -> Outcome:
         content = f"{_describe(limit, limits)} It may have done a part. Ask for less.{so_far}"
     elif status is Status.ERROR:
         value = None
-    connections = tuple(map(cleaner.value, ending.connections))
-    content += _refusals(connections)  # also if it says ok: it may have made do without them
+    if connections := tuple(map(cleaner.value, ending.connections)):
+        content += _refusals(connections)  # also if it says ok: it may have made do without them
     media, left_out = _media(reply.media, secrets) if reply and reply.media else ((), "")
-    content += left_out + "".join(f"\n[{cleaner.text(note)}]" for note in ending.notes)
+    content += left_out + "".join([f"\n[{cleaner.text(note)}]" for note in ending.notes])
     limit = limit or ("output" if is_cut or cleaner.saw_cut else None)
     return Outcome(status, value, content, limit, ending.usage, printed, connections, media)
 

@@ -58,7 +58,9 @@ class Secrets:
         return undeclared | self.values
 
     def named_in(self, value: Json) -> str | None:
-        text = to_json(value).decode() if self.values else ""
+        if not self.values:
+            return None
+        text = to_json(value).decode()
         found = (label for spelling, label in self._scrubber.spellings.items() if spelling in text)
         return self._labels.get(next(found, ""))
 

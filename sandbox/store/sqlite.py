@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import ClassVar, cast
+from typing import ClassVar
 
 from sandbox.errors import StoreError
 from sandbox.store import database
@@ -27,7 +27,7 @@ _GONE = "its files were moved, replaced or deleted while it was open. Restart th
 class _SqliteConnection:
     def __init__(self, uri: str) -> None:
         self.durable = False
-        self.files: list[int] = []
+        self.has_begun = False
         self._native = sqlite3.connect(
             uri,
             uri=True,
@@ -85,6 +85,7 @@ class Sqlite(Database):
         stores = [path.with_name(f"{glob.escape(name)}*") for name in sorted(names)]
         self.files = (*stores, path.with_name("*.db.key"), *([keys] if keys else []))
         self._liveness = Liveness(Path(f"{path}.live"))
+        self._opened_files: list[int] = []  # as the calls' connection found them
         self._owner = 0
         self._wal = f"{path}-wal"
         self._copies = ExitStack()
@@ -218,18 +219,18 @@ class Sqlite(Database):
     def _begin(
         self, connection: SqlConnection, durable: bool, locks: Collection[str] | None
     ) -> list[Statement]:
-        own = cast(_SqliteConnection, connection)
+        own: _SqliteConnection = connection  # type: ignore[assignment]
         if own.durable != durable:
             own.run([Statement(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")])
             own.durable = durable
         own.run(_BEGIN)
-        if not (own.files or self.read_only):
-            own.files = self._files()
+        if not (own.has_begun or self.read_only):
+            self._opened_files, own.has_begun = self._files(), True
         return []
 
     def check_in_place(self) -> None:
         # SQLite would go on writing to files that nobody can open any more.
-        if self._files() != cast(_SqliteConnection, self._calls.connection).files:
+        if self._files() != self._opened_files:
             raise self.failure(_GONE)
 
     def _begin_snapshot(self) -> list[Statement]:

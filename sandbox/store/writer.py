@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sandbox import forks
 from sandbox.errors import StoreError
-from sandbox.models import Charge
+from sandbox.models import Charge, JsonObject
 from sandbox.store.budgets import Spending
 from sandbox.store.database import Batcher, Database, Job, Row, Sql, Statement, Transaction, Unmet
 from sandbox.store.head import Mark, read_head
@@ -57,7 +57,7 @@ class Writer:
         forks.register(self)
 
     def commit(self, change: Change) -> list[Record]:
-        change.records = records = list(map(_unsealed, change.entries))
+        change.records = records = [_unsealed(entry) for entry in change.entries]
         change.run_id = change.run_id or (records[0].run_id if records else "")
         self._batcher.run(change)
         return records
@@ -187,9 +187,18 @@ def append_alone(sql: Sql, database: Database, key: Key, entry: Entry, seq: int 
 
 def _unsealed(entry: Entry) -> Record:
     kind, run_id, body, call_id, tool, status = entry
-    record = Record(0, now(), kind, run_id, call_id, tool, str(status), to_json(body))
+    record = Record(0, now(), kind, run_id, call_id, tool, str(status), _as_text(body))
     record.salt = os.urandom(16).hex()
     return record
+
+
+def _as_text(body: JsonObject) -> str:
+    import pydantic_core  # several times as fast as `json`, but not needed to read the log
+
+    try:
+        return pydantic_core.to_json(body, ensure_ascii=True).decode()
+    except ValueError:  # it takes no lone surrogate
+        return to_json(body)
 
 
 def _seal(r: Record, key: Key, writer: str, number: int) -> Row:

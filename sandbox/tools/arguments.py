@@ -37,7 +37,7 @@ def parse(raw: object) -> JsonObject:
     if isinstance(raw, str) and _LARGE < len(raw) <= MAX_SIZE and (quick := _quickly(raw)):
         return quick
     value = _decode(raw) if isinstance(raw, str) else raw
-    if not isinstance(value, _Pairs | dict | Mapping):
+    if not isinstance(value, (_Pairs, dict, Mapping)):
         raise InvalidArguments('The arguments must be one JSON object, such as {"name": "value"}.')
     arguments: JsonObject = _Copier().copy(value, ())
     return arguments
@@ -110,6 +110,8 @@ class _Copier:
         self.room -= 1
         if self.room < 0:
             raise InvalidArguments(_TOO_LARGE)
+        if type(value) is int and value in _INTEGERS:
+            return value
         if isinstance(value, _SCALARS):
             return _scalar(value, at)
         if len(at) >= MAX_DEPTH:

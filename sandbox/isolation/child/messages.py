@@ -88,9 +88,9 @@ def parts(call: Call, context: Any) -> list[Any]:
 
 
 def request(call: Call, context: Any) -> bytes:
-    from pydantic_core import to_json  # several times as fast as `json`, but for the host alone
+    import pydantic_core  # several times as fast as `json`, but for the host alone
 
-    return frame(to_json(parts(call, context)))
+    return frame(pydantic_core.to_json(parts(call, context)))
 
 
 def longest_reply(output: int) -> int:
@@ -112,10 +112,10 @@ def admit(media: Media, kept: list[Media]) -> str:
 
 
 def read_reply(data: bytes) -> ToolReply:
-    from pydantic_core import from_json
+    import pydantic_core
 
     try:
-        reply = ToolReply(**from_json(data))
+        reply = ToolReply(**pydantic_core.from_json(data))
         if reply.media != ():
             from sandbox.models import Media
 

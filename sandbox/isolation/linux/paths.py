@@ -91,6 +91,8 @@ class Snapshot:
         self._listings = {folder: _listing(folder) for folder in carved}
 
     def is_current(self) -> bool:
+        if not self._grants:
+            return True
         if any(map(_has_second_name, self._hidden)):
             return False
         return self._inodes == inodes(self._grants) and all(

@@ -23,7 +23,7 @@ from sandbox.isolation.linux.procfs import read_fields
 from sandbox.isolation.linux.slots import Slot
 from sandbox.isolation.linux.supervisor import Supervisor
 from sandbox.isolation.linux.template import Template
-from sandbox.isolation.linux.worker import Worker
+from sandbox.isolation.linux.worker import Worker, send
 from sandbox.models import Call, Json
 from sandbox.scope import Scope
 
@@ -113,7 +113,8 @@ class Pool:
         self.spare = 0 if lasting else SPARE_WORKERS
         self._burst = 0
         self._grants, self._lasting = grants, lasting
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._ready: deque[Worker] = deque()
         self._busy: set[Worker] = set()
         self._waiting = 0
@@ -134,7 +135,7 @@ class Pool:
 
     def take(self) -> Worker | None:
         """None if the template has ended."""
-        with self._changed:
+        with self._lock:
             now = time.monotonic()
             self._burst = self._burst + 1 if now - self.last_used < _BURST_SECONDS else 1
             self.last_used = now
@@ -154,30 +155,29 @@ class Pool:
 
     def finish(self, worker: Worker) -> None:
         worker.kill()
-        with self._changed:
+        with self._lock:
             self._busy.remove(worker)
-            with suppress(OSError):
-                self._control.send(messages.encode(b"collect", worker.pid), socket.MSG_NOSIGNAL)
+            send(self._control, worker.collect_order)
             if self.problem:
                 self._changed.notify_all()
                 self._wake()
 
     def retire(self, why: str) -> None:
         """End once the calls that are under way have."""
-        with self._changed:
+        with self._lock:
             self.problem = self.problem or why
             self._changed.notify_all()
             self._wake()
 
     def retire_if_idle(self) -> bool:
-        with self._changed:
+        with self._lock:
             if is_idle := self.has_started and not (self._busy or self._waiting):
                 self.retire("it was idle")
             return is_idle
 
     def stop(self, why: str) -> None:
         """End now."""
-        with self._changed:
+        with self._lock:
             self.retire(why)
             for worker in self._busy:
                 worker.cancel()
@@ -285,7 +285,7 @@ class Pool:
         kernel.limit(pid, resource.RLIMIT_FSIZE, limits.disk)
         if not self._lasting:  # this backs up the meter, but could never be raised for a next call
             kernel.limit(pid, resource.RLIMIT_CPU, math.ceil(limits.cpu) + 1)
-        with self._changed:
+        with self._lock:
             self._ready.append(worker)
             self._changed.notify()
 
@@ -294,7 +294,7 @@ class Pool:
         for worker in workers:
             worker.kill()
         self._control.shutdown(socket.SHUT_RDWR)
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: not self._busy)
         for worker in workers:
             worker.release()

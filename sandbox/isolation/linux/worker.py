@@ -39,6 +39,7 @@ class Worker(Group):
         self.channel = channel
         self.cancelled = False
         self.stays = False  # for more calls, whose records take what it does in between
+        self.collect_order = messages.encode(b"collect", pid)
         self.collected = threading.Event()
         self.exit_code: int | None = None
         self.final_usage = (0.0, 0)  # CPU seconds and peak memory, from the template
@@ -60,8 +61,7 @@ class Worker(Group):
         if self._meter:
             self._cpu_before = max(self._used()[0], self._meter.cpu)
             self._meter.most_cpu = self._cpu_before + grants.limits.cpu
-        with suppress(OSError):  # its death shows below
-            self.channel.sendall(request, socket.MSG_NOSIGNAL)
+        send(self.channel, request)
         meter = self.meter()
         ending = self._receive(started, grants, meter)
         if ending.reply and grants.files.write and meter.has_written_too_much([self.pid]):
@@ -71,7 +71,8 @@ class Worker(Group):
         cpu = max(cpu, meter.cpu, self._cpu_before) - self._cpu_before
         ending.usage = Usage(seconds, cpu, max(peak, meter.peak_memory))
         self.is_recorded = not (self.stays and ending.reply)
-        ending.connections, ending.notes = drain(self.connections), drain(self.notes)
+        if self.connections or self.notes:
+            ending.connections, ending.notes = drain(self.connections), drain(self.notes)
         if ending.reply and ending.reply.refused:
             ending.notes += (job.granted(grants),)
         return ending
@@ -158,6 +159,14 @@ class Worker(Group):
             return 0.0, 0
 
 
+def send(channel: socket.socket, message: bytes) -> None:
+    """If the other end has died, that shows when it is next read."""
+    try:
+        channel.sendall(message, socket.MSG_NOSIGNAL)
+    except OSError:
+        return
+
+
 def drain[T](items: list[T]) -> tuple[T, ...]:
     """The supervisor may be adding more meanwhile."""
     taken = tuple(items)
@@ -205,9 +214,12 @@ class KillSwitch:
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
 
     def kill(self) -> None:
-        with _switches.lock, suppress(BlockingIOError):
-            if self._ends:
-                os.write(self._ends[1], b"!")
+        with _switches.lock:
+            try:
+                if self._ends:
+                    os.write(self._ends[1], b"!")
+            except BlockingIOError:  # it has been pulled often enough
+                return
 
     def close(self) -> None:
         with _switches.lock:
