@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sandbox import output
 from sandbox.errors import InvalidArguments, StoreError
 from sandbox.gate import access
 from sandbox.gate.states import Judged, Parsed, Received, RunState
@@ -243,7 +244,10 @@ class Recorder:
         body = self._told(state, content, redaction)
         if outcome.value == outcome.content:
             body["value_is_content"] = True
-        elif redaction is _NOTHING and state.run.scrubber is None and _is_only_json(outcome):
+        elif _is_only_json(outcome) and (
+            (redaction is _NOTHING and state.run.scrubber is None)
+            or output.to_json(value) == body["content"]
+        ):
             body["value_is_json"] = True
         else:
             body["value"] = value

@@ -1,10 +1,10 @@
-"""Looks over a large JSON value quickly, by leaving the loops to the interpreter's C code."""
+"""Looks over a large JSON value quickly, one level at a time."""
 
 from itertools import chain
 from math import isfinite
 from typing import Any, NamedTuple
 
-_PLAIN = {dict, list, str, int, float, bool, type(None)}
+_PLAIN = (dict, list, str, int, float, bool, type(None))
 
 
 class Leaves(NamedTuple):
@@ -20,25 +20,25 @@ def leaves_of(value: object, depth: int, room: int) -> Leaves | None:
     level: list[Any] = [value]
     count = 1
     for _ in range(depth + 1):
-        kinds = set(map(type, level))
-        if not kinds <= _PLAIN:
+        by_type: dict[type, list[Any]] = {kind: [] for kind in _PLAIN}
+        try:
+            for item in level:
+                by_type[type(item)].append(item)
+        except KeyError:
             return None
-        objects, lists, words, whole, real = (
-            _only(kind, level) if kind in kinds else [] for kind in (dict, list, str, int, float)
-        )
+        objects, lists = by_type[dict], by_type[list]
         count += 2 * sum(map(len, objects)) + sum(map(len, lists))
-        if count > room or not all(map(isfinite, real)):
+        if count > room or not all(map(isfinite, by_type[float])):
             return None
-        keys = list(chain.from_iterable(objects))
+        keys: list[str] = []
+        level = list(chain.from_iterable(lists))
+        for each in objects:
+            keys += each
+            level += each.values()
         if not set(map(type, keys)) <= {str}:
             return None
-        texts += keys + words
-        integers += whole
+        texts += keys + by_type[str]
+        integers += by_type[int]
         if not (objects or lists):
             return Leaves(texts, integers, count)
-        level = [*chain.from_iterable(map(dict.values, objects)), *chain.from_iterable(lists)]
     return None
-
-
-def _only(kind: type, values: list[Any]) -> list[Any]:
-    return [value for value in values if type(value) is kind]

@@ -128,6 +128,19 @@ def test_a_result_is_stored_once(executor):
     assert call.value == run.call("echo", {"text": "Okafor"}, key="k").value == {"said": ["Okafor"]}
 
 
+@pytest.mark.parametrize("sensitive", ["card", "result.card"])
+def test_a_redacted_result_is_stored_once_too(make_executor, sensitive):
+    def find(card: str):
+        return {"name": "Okafor", "card": card}
+
+    settings = f"default: allow, runs_in: host, sensitive: [{sensitive}]"
+    executor = make_executor(f"tools: {{find: {{{settings}}}}}", find)
+    result = executor.start().call("find", {"card": "4111222233334444"})
+    call = AuditLog(executor.store).call(result.id)
+    assert call.records[-1].text.count("Okafor") == 1
+    assert call.value == {"name": "Okafor", "card": "[redacted]"}
+
+
 def test_a_call_remembers_why_it_asked_and_who_answered(bank):
     run = bank.start()
     waiting = run.call("pay", {"amount": 200})
