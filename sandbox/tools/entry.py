@@ -126,6 +126,11 @@ def imported(module: str, *path: str) -> Any:
 
 def decorated(module: str, name: str) -> Any:
     """The function behind a decorator that made a tool of it, and took over its name."""
-    from sandbox.tools.frameworks import as_tool
+    from sandbox.tools.tool import Tool
 
-    return as_tool(imported(module, name)).function  # type: ignore[union-attr]
+    value = imported(module, name)
+    if not issubclass(type(value), Tool):
+        from sandbox.tools.frameworks import as_tool  # this one makes each worker larger
+
+        value = as_tool(value)
+    return value.function

@@ -126,6 +126,24 @@ def test_fork_hooks_run_where_they_matter(make_executor, tmp_path, holder):
     assert run.call("look").value == [["seen"], True, 1]
 
 
+REPAIRED = """
+import threading
+
+lock = threading._active_limbo_lock
+
+def was_repaired():
+    return lock is not threading._active_limbo_lock
+"""
+
+
+@pytest.mark.parametrize("processes", [0, 2])
+def test_a_worker_that_cannot_fork_is_spared_the_fork_hooks(make_executor, tmp_path, processes):
+    (tmp_path / f"repaired{processes}.py").write_text(REPAIRED)
+    settings = f"{{default: allow, limits: {{processes: {processes}}}}}"
+    policy = f"import: [repaired{processes}.py]\ntools: {{was_repaired: {settings}}}"
+    assert make_executor(policy).start().call("was_repaired").value is bool(processes)
+
+
 RESTARTS_ITS_THREAD = """
 import os, random, threading, time
 

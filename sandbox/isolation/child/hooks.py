@@ -18,17 +18,18 @@ _held_back: list[dict[str, Any]] = []
 
 
 def hold_back() -> None:
-    """Call before the tool is imported, unless its workers may fork in their turn."""
+    """Call before `threading` is imported."""
     os.register_at_fork = _register_if_needed
 
 
 def settle() -> None:
+    """Call once the tool is imported."""
     os.register_at_fork = _register
     if len(sys._current_frames()) > 1:
-        _release()
+        release()
 
 
-def _release() -> None:
+def release() -> None:
     os.register_at_fork = _register
     while _held_back:
         _register(**_held_back.pop(0))
@@ -38,5 +39,5 @@ def _register_if_needed(**hooks: Any) -> None:
     if sys._getframe(1).f_globals.get("__name__") in _FOR_THREADS:
         _held_back.append(hooks)
     else:
-        _release()  # this hook may count on them to have run, to start a thread or draw a number
+        release()  # this hook may count on them to have run, to start a thread or draw a number
         _register(**hooks)

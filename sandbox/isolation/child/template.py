@@ -9,8 +9,12 @@ import os
 import resource
 import sys
 
-from sandbox.isolation.child import hooks, kernel, loading, messages, reply, signals, worker
-from sandbox.isolation.child.inheritance import MOST_DESCRIPTORS, Inheritance
+from sandbox.isolation.child import hooks
+
+hooks.hold_back()  # here, since `kernel` imports `ctypes`, and that imports `threading`
+
+from sandbox.isolation.child import kernel, loading, messages, reply, signals, worker  # noqa: E402
+from sandbox.isolation.child.inheritance import MOST_DESCRIPTORS, Inheritance  # noqa: E402
 
 _RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
 
@@ -23,8 +27,8 @@ def main() -> None:
         loading.silence_descriptors()
         _confine(control, setup["ruleset"], setup["filter"], unix=setup["unix"])
         signals.install()
-        if not setup["has_children"]:
-            hooks.hold_back()
+        if setup["has_children"]:  # its workers may start threads and then fork in their turn
+            hooks.release()
         stage = b"importing it failed while confined to its `files`, `env` and `secrets`: "
         entry = loading.load(setup)
         hooks.settle()
