@@ -79,7 +79,7 @@ class Follower:
             requests.end(self._store, last, f"The call did not run. {error}")
             log.error("%s", error)
             raise calls.Overtaken from None
-        if state.alone and not all(map(self._has_ended, approval.content.behind)):
+        if any(self._goes_first(each, state) for each in approval.content.behind):
             return standing(last)
         sent = ToolCall(last.tool, approval.request.arguments)
         ask = state.ask and self._approver is not None
@@ -87,9 +87,13 @@ class Follower:
             last.call_id, state.run, sent, state.scope, last.seq, approval=approval, ask=ask
         )
 
-    def _has_ended(self, call_id: str) -> bool:
-        last = calls.standing(self._store.read, call_id)
-        return last is not None and last.status in ENDED
+    def _goes_first(self, earlier_id: str, state: Waiting) -> bool:
+        """Whether a call must still wait for this earlier one of its reply."""
+        last = calls.standing(self._store.read, earlier_id)
+        if state.alone:
+            return last is None or last.status not in ENDED
+        # A new reply sets its own order, and need never repeat the earlier call.
+        return last is not None and last.status in (Status.PENDING, RUNNING)
 
     def _wait_for_end(self, state: Waiting, last: Record) -> Record:
         offer = self._registry.offers.get(last.tool)

@@ -46,6 +46,23 @@ def test_an_approved_call_does_not_overtake_the_calls_before_it(bank):
     assert amounts(bank) == [1, 300]
 
 
+def test_asking_again_does_not_overtake_a_call_that_waits_for_a_person(bank):
+    run = bank.start()
+    first, last = run.results(payments(200, 300))
+    bank.approvals.approve(last.id)
+    assert (run.call("pay", {"amount": 300}).status, bank.paid) == ("pending", [])
+    bank.approvals.reject(first.id)
+    assert (run.call("pay", {"amount": 300}).status, amounts(bank)) == ("ok", [300])
+
+
+def test_a_reply_that_is_sent_again_is_not_stuck_behind_its_first_sending(bank):
+    run, calls = bank.start(), payments(200, 1, 300)
+    first, _, last = run.results(calls, key="first")
+    bank.approvals.approve(first.id, also=[last.id])
+    run.results(calls[::-1], key="second")
+    assert amounts(bank) == [300, 1, 200]
+
+
 def test_with_no_key_the_waiting_calls_proceed_in_the_models_order(bank):
     run = bank.start()
     results = run.results(payments(200, 300, 1, 400))
