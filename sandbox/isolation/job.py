@@ -83,4 +83,5 @@ def setup(code: Code, grants: Grants, scratch: str, extra: Mapping[str, str]) ->
         "homes": [name for name in ("HOME", "TMPDIR") if name not in grants.env],
         "workdir": grants.workdir if wants_workdir and os.path.isdir(grants.workdir) else None,
         "output": grants.limits.output,
+        "has_children": grants.limits.processes > 0,
     }

@@ -8,11 +8,12 @@ import os
 import sys
 from collections import UserDict
 from contextlib import suppress
-from importlib.machinery import PathFinder
+
+from sandbox.isolation.child.loading import AfterImport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from collections.abc import Iterable, Iterator, Mapping
     from typing import Any
 
 _PLUMBING = ("os", "collections", "collections.abc", __name__)
@@ -52,7 +53,7 @@ class View:
         os.environ.pop("PYTHON_DOTENV_DISABLED", None)
         os.putenv("PYTHON_DOTENV_DISABLED", "1")  # child programs have no view of the file
         patches = {"dotenv.main": self._patch_dotenv, "pydantic_settings": self._patch_pydantic}
-        sys.meta_path.insert(0, _AfterImport(patches))
+        sys.meta_path.insert(0, AfterImport(patches))
 
     def read(self, names: Iterable[str]) -> None:
         """Libraries may look for what describes the machine, and do without it."""
@@ -169,20 +170,6 @@ class _Recording(dict[str, object]):
     def get(self, name: str, default: object = None) -> object:
         self.names.add(name)
         return super().get(name, default)
-
-
-class _AfterImport:
-    """Patches a library if the tool imports it."""
-
-    def __init__(self, patches: Mapping[str, Callable[[Any], None]]) -> None:
-        self._patches = patches
-
-    def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
-        spec: Any = PathFinder.find_spec(name, path) if name in self._patches else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (execute(module), self._patches[name](module))
-        return spec
 
 
 def _asked_by_project() -> bool:

@@ -111,16 +111,38 @@ def test_numpy_and_pandas(python, tmp_path):
     assert call(code).value["value"] == [300, 300]
 
 
-def test_a_pool_of_processes(python):
+@pytest.mark.parametrize("isolation", [None, "process"])
+def test_a_pool_of_processes(python, isolation):
     code = """
         from concurrent.futures import ProcessPoolExecutor
-        from multiprocessing import get_context
         def negate(n): return -n
-        with ProcessPoolExecutor(2, get_context("fork")) as pool:
+        with ProcessPoolExecutor(2) as pool:
             found = list(pool.map(negate, [-1, -2, -3]))
         found
     """
-    assert python("limits: {processes: 4}")(code).value["value"] == [1, 2, 3]
+    assert python("limits: {processes: 4}", isolation=isolation)(code).value["value"] == [1, 2, 3]
+
+
+POOLED = """
+import multiprocessing
+
+def negate(n):
+    return -n
+
+def negate_all(numbers: list[int], method: str | None = None):
+    if method:
+        multiprocessing.set_start_method(method)
+    with multiprocessing.Pool(2) as pool:
+        return pool.map(abs if method else negate, numbers)
+"""
+
+
+@pytest.mark.parametrize("method", [None, "spawn"])
+def test_a_pool_in_a_users_tool(make_executor, tmp_path, method):
+    (tmp_path / "pooled.py").write_text(POOLED)
+    settings = "{default: allow, limits: {processes: 8, timeout: 20s}}"
+    run = make_executor(f"import: [pooled.py]\ntools: {{negate_all: {settings}}}").start()
+    assert run.call("negate_all", {"numbers": [-1, -2], "method": method}).value == [1, 2]
 
 
 def test_output_that_grows_as_json_keeps_its_shape(command):

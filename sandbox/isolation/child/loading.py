@@ -4,13 +4,14 @@ import os
 import pickle  # nosec B403  # pickles only ever travel from the host to here
 import sys
 import time
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
 from sandbox.isolation.child.messages import MOST_PRINTED
 from sandbox.output import Capture
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
     from typing import Any
 
 printed = Capture(MOST_PRINTED)  # stands in for standard output and error, and goes to the log
@@ -47,6 +48,20 @@ class _ProjectFinder:
         return spec_from_file_location(name, location, loader=loader)
 
 
+class AfterImport:
+    """Patches a library if the tool imports it."""
+
+    def __init__(self, patches: Mapping[str, Callable[[Any], None]]) -> None:
+        self._patches = patches
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name in self._patches else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (execute(module), self._patches[name](module))
+        return spec
+
+
 def read_message(stream: Any) -> Any:
     return pickle.load(stream)  # nosec B301  # from the host
 
@@ -67,6 +82,12 @@ def move_in(scratch: str, homes: list[str], workdir: str | None) -> None:
     os.chdir(workdir or scratch)
 
 
+def _fork_by_default(multiprocessing: Any) -> None:
+    """The other start methods begin with a new interpreter, which would not find a tool's code."""
+    # Not `set_start_method`, since the tool could then no longer call that itself.
+    multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")
+
+
 def load(setup: dict[str, Any]) -> Any:
     os.environ.update(setup["environment"])
     if sys.platform != "win32":
@@ -78,6 +99,8 @@ def load(setup: dict[str, Any]) -> Any:
         trust.install(certificate)
     sys.path[:] = setup["path"]
     sys.meta_path.insert(0, _ProjectFinder(setup["modules"], setup["sources"]))
+    if setup["has_children"] and sys.platform == "linux":
+        sys.meta_path.insert(0, AfterImport({"multiprocessing": _fork_by_default}))
     entry = pickle.loads(setup["entry"])  # nosec B301  # from the host
     entry.prepare()
     printed.take()

@@ -93,6 +93,5 @@ def _setup(code: Code, grants: Grants, scratch: str, *, unix: bool) -> dict[str,
             landlock_sees_truncate=paths.sees_truncate(),
         ),
         "worker_filter": syscalls.worker_filter(processes=has_children),
-        "has_children": has_children,
         "unix": unix,
     }
