@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_int
+from functools import cached_property
 
 from seccompy.notify import AddFdFlag, Listener, RespFlag
 
@@ -48,9 +49,12 @@ class Caller:
             os.close(memory)
 
     def write(self, address: int, data: bytes) -> None:
-        with open(f"/proc/{self.thread}/mem", "wb", buffering=0) as memory:
+        memory = os.open(f"/proc/{self.thread}/mem", os.O_WRONLY)
+        try:
             self.confirm()
-            os.pwrite(memory.fileno(), data, address)
+            os.pwrite(memory, data, address)
+        finally:
+            os.close(memory)
 
     def read_path(self, address: int) -> str:
         path, ended, _ = self.read(address, _PATH_MAX).partition(b"\0")
@@ -64,13 +68,19 @@ class Caller:
         start = own + ("cwd" if folder == AT_FDCWD else f"fd/{folder}")
         return os.path.join(start, _OWN.sub(own, _STREAMS.get(path, path))) if path else start
 
-    def descriptor(self, number: int) -> tuple[int, int]:
-        """The inode and the flags of one of its descriptors."""
+    def inode(self, descriptor: int) -> int:
         try:
-            inode = os.stat(f"/proc/{self.thread}/fd/{number}").st_ino
-            return inode, int(str(read_fields(f"/proc/{self.thread}/fdinfo/{number}")["flags"]), 8)
-        except FileNotFoundError, KeyError:
+            return os.stat(f"/proc/{self.thread}/fd/{descriptor}").st_ino
+        except FileNotFoundError:
             raise failure(errno.EBADF) from None
+
+    @cached_property
+    def socket_flags(self) -> int:
+        """Of its first argument. They are read once, since another thread may change them."""
+        fields = read_fields(f"/proc/{self.thread}/fdinfo/{self.integer(0)}")
+        if "flags" not in fields:
+            raise failure(errno.EBADF)
+        return int(str(fields["flags"]), 8)
 
     def confirm(self) -> None:
         """Call before acting: if the thread has died, its id may now be another's."""

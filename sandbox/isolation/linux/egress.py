@@ -58,7 +58,8 @@ def connect(caller: Caller, to: sockets.Address, grants: Grants, *, has_loopback
     if proxied := routed():
         caller.in_background(lambda: _hand_to_proxy(caller, proxied, routed))
     else:
-        caller.in_background(lambda: _dial(caller, address, port))
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        sockets.soon(caller, lambda: sockets.dial(caller, family, (address, port)))
 
 
 def report_error(caller: Caller, last_loss: float) -> None:
@@ -74,11 +75,6 @@ def report_error(caller: Caller, last_loss: float) -> None:
             caller.answer()
             return
     caller.let_through()
-
-
-def _dial(caller: Caller, address: str, port: int) -> None:
-    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as connection:
-        sockets.dial(caller, connection, (address, port))
 
 
 def _hand_to_proxy(caller: Caller, proxied: Route, renewed: Callable[[], Route | None]) -> None:

@@ -11,7 +11,7 @@ import socket
 import struct
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from sandbox.forks import PerProcess
@@ -25,7 +25,7 @@ from sandbox.isolation.linux.sockets import Address
 from sandbox.isolation.linux.view import View
 
 MOST_LISTENERS = 64  # for one call
-_FEW_LISTENERS = 8  # beyond these, closed ones are looked for at each `bind`
+_FEW_LISTENERS = 32  # beyond these, closed ones are looked for at each `bind`
 _BACKLOG = 128
 _UNSPECIFIED: dict[int, str] = {socket.AF_INET: "0.0.0.0", socket.AF_INET6: "::"}  # nosec B104
 _LOOPBACK: dict[int, str] = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::ffff:127.0.0.1"}
@@ -102,27 +102,23 @@ def connect(caller: Caller, address: Address, view: View) -> bool:
         found.sort(key=lambda it: it.address.family != address.family)
         if not (listener := next((it for it in found if it.is_listening), None)):
             raise failure(errno.ECONNREFUSED)
-        handle = os.dup(listener.handle)
+        handle = ExitStack()
+        handle.callback(os.close, descriptor := os.dup(listener.handle))
+
+    def dial() -> None:
+        with handle:
+            if port := listener.port:
+                options = _FULL_TIMESTAMPS + listener.secret
+                sockets.dial(caller, address.family, (_LOOPBACK[address.family], port), options)
+            else:
+                sockets.dial(caller, address.family, f"/proc/self/fd/{descriptor}")
+
     try:
-        caller.in_background(lambda: _dial(caller, address, listener, handle))
+        sockets.soon(caller, dial)
     except OSError:
-        os.close(handle)
+        handle.close()
         raise
     return True
-
-
-def _dial(caller: Caller, address: Address, to: Listener, handle: int) -> None:
-    port = to.port
-    try:
-        with socket.socket(address.family) as connection:
-            if port:
-                connection.setsockopt(
-                    socket.IPPROTO_IP, socket.IP_OPTIONS, _FULL_TIMESTAMPS + to.secret
-                )
-            target = (_LOOPBACK[address.family], port) if port else f"/proc/self/fd/{handle}"
-            sockets.dial(caller, connection, target)
-    finally:
-        os.close(handle)
 
 
 def report_name(caller: Caller) -> None:

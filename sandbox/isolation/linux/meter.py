@@ -70,7 +70,7 @@ class Meter:
     def _has_too_much_memory(self, members: list[int]) -> bool:
         if (now := time.monotonic()) >= self._next_buffer_count:  # counting them is slow
             self._next_buffer_count = now + WATCH_SECONDS
-            self._buffers = _buffers(members) + _backlogs(self._group)
+            self._buffers = _buffers(self._group, members, small=self._limits.memory // 50)
         allowed = self._limits.memory + self._inherited - self._group.shared_memory - self._buffers
         used = sum(_memory(pid, exact=False) for pid in members)
         # Forks share pages. The exact share is slow to read, and is read twice because a child
@@ -153,32 +153,33 @@ def _memory(pid: int, *, exact: bool) -> int:
     return resident + shares.get("SwapPss", status.get("VmSwap", 0)) + status.get("VmPTE", 0)
 
 
-def _buffers(members: list[int]) -> int:
-    """The kernel's memory in pipes and sockets. Only for TCP does it say how much is queued."""
-    sizes, sockets = {}, {}
+def _buffers(group: Group, members: list[int], small: int) -> int:
+    """The kernel's memory in pipes and sockets, and in connections that wait at its listeners."""
+    sizes, tcp = {}, set()
     for folder in map(procfs.living_folder, members):
         for number, found in procfs.open_files(folder).items():
             if stat.S_ISFIFO(found.st_mode):
                 sizes[found.st_ino] = _PIPE_BUFFER
             elif stat.S_ISSOCK(found.st_mode):
-                sockets[found.st_ino] = read_fields(f"{folder}/fdinfo/{number}")
-    # Only a Unix socket says how many descriptors are on their way through it.
-    tcp = procfs.tcp_sockets() if any("scm_fds" not in s for s in sockets.values()) else {}
-    for inode, fields in sockets.items():
-        if "scm_fds" in fields:
-            sizes[inode] = _SOCKET_BUFFER * (1 + fields["scm_fds"])
-        elif inode in tcp:
-            sizes[inode] = tcp[inode].queued
-    return sum(sizes.values())
-
-
-def _backlogs(group: Group) -> int:
-    """The same for connections to its listeners that no process holds."""
+                # Only a Unix socket says how many descriptors are on their way through it.
+                if (passing := read_fields(f"{folder}/fdinfo/{number}").get("scm_fds")) is None:
+                    tcp.add(found.st_ino)
+                else:
+                    sizes[found.st_ino] = _SOCKET_BUFFER * (1 + passing)
     listeners = group.listeners.copy()
     ports = {listener.port for listener in listeners.values() if listener.port}
     names = {b"socket-%d" % inode for inode, listener in listeners.items() if not listener.port}
     waiting = procfs.unaccepted_unix_sockets(names) if names else 0
-    return waiting * _SOCKET_BUFFER + (procfs.unheld_tcp_bytes(ports) if ports else 0)
+    queued = _tcp_bytes(tcp, ports, small) if tcp or ports else 0
+    return sum(sizes.values()) + waiting * _SOCKET_BUFFER + queued
+
+
+def _tcp_bytes(inodes: set[int], ports: set[int], small: int) -> int:
+    """Listing sockets is slow, so while the whole machine's amount is `small`, that is charged."""
+    if (total := procfs.all_tcp_bytes()) is not None and total <= small:
+        return total
+    held = sum(each.queued for inode, each in procfs.tcp_sockets().items() if inode in inodes)
+    return held + (procfs.unheld_tcp_bytes(ports) if ports else 0)
 
 
 def _free_space(folder: str) -> tuple[int, tuple[int, int]]:

@@ -56,6 +56,15 @@ def tcp_sockets() -> dict[int, TcpSocket]:
     return {int(row[9]): TcpSocket(row[3] == b"02", _queued(row)) for row in _rows("tcp", "tcp6")}
 
 
+def all_tcp_bytes() -> int | None:
+    """The most that all the machine's TCP sockets hold, if the kernel keeps count of it."""
+    found = re.search(rb"(?m)^TCP: .* mem (\d+)$", _read("/proc/net/sockstat"))
+    if not found or setting("net/core/bypass_prot_mem"):
+        return None
+    unreported = (setting("net/core/mem_pcpu_rsv") or 256) * (os.cpu_count() or 1)  # pages
+    return (int(found[1]) + unreported) * os.sysconf("SC_PAGESIZE")
+
+
 def unheld_tcp_bytes(ports: Collection[int]) -> int:
     """What is queued to or from these ports, in sockets that are closed or not yet accepted."""
     rows = (row for row in _rows("tcp", "tcp6") if row[9] == b"0")

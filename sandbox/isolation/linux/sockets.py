@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+from collections.abc import Callable
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ def read_address(caller: Caller) -> Address:
 
 
 def inode(caller: Caller) -> int:
-    return caller.descriptor(caller.integer(0))[0]
+    return caller.inode(caller.integer(0))
 
 
 def tcp_family(caller: Caller) -> int | None:
@@ -62,25 +63,34 @@ def tcp_family(caller: Caller) -> int | None:
     return _TCP.get(os.getxattr(path, "system.sockprotoname"))
 
 
-def dial(caller: Caller, connection: socket.socket, target: str | tuple[str, int]) -> None:
+def dial(caller: Caller, family: int, target: str | tuple[str, int], options: bytes = b"") -> None:
     """Connects as the tool's own socket would, with or without waiting, and answers the call."""
-    if connection.family != socket.AF_UNIX:
-        # Options set on the socket that this one replaces are lost. Most clients want this one.
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    waits = not caller.descriptor(caller.integer(0))[1] & os.O_NONBLOCK
-    connection.settimeout(_CONNECT_SECONDS if waits else 0)
-    error = 0
-    try:
-        connection.connect(target)
-    except BlockingIOError as pending:
-        if (error := pending.errno or 0) != errno.EINPROGRESS:
-            raise
-    hand_over(caller, connection, error)
+    with socket.socket(family) as connection:
+        if options:
+            connection.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, options)
+        if family != socket.AF_UNIX:
+            # Options set on the socket that this one replaces are lost. Most clients want this one.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.settimeout(0 if caller.socket_flags & os.O_NONBLOCK else _CONNECT_SECONDS)
+        error = 0
+        try:
+            connection.connect(target)
+        except BlockingIOError as pending:
+            if (error := pending.errno or 0) != errno.EINPROGRESS:
+                raise
+        hand_over(caller, connection, error)
+
+
+def soon(caller: Caller, dialing: Callable[[], None]) -> None:
+    """Only a connection that the tool waits for needs a thread."""
+    if caller.socket_flags & os.O_NONBLOCK:
+        dialing()
+    else:
+        caller.in_background(dialing)
 
 
 def hand_over(caller: Caller, ours: socket.socket, error: int = 0) -> None:
-    number = caller.integer(0)
-    _, flags = caller.descriptor(number)
+    number, flags = caller.integer(0), caller.socket_flags
     ours.setblocking(not flags & os.O_NONBLOCK)
     caller.group.dialed.add(os.fstat(ours.fileno()).st_ino)
     caller.replace_descriptor(number, ours.fileno(), flags & os.O_CLOEXEC)
