@@ -8,13 +8,13 @@ from collections.abc import Collection, Mapping
 from enum import Enum
 from itertools import starmap
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAliasType
 
 import cloudpickle
 
 from sandbox.errors import ToolError
 from sandbox.redaction import looks_secret, masked, spellings
-from sandbox.tools import variables
+from sandbox.tools import lazy, variables
 from sandbox.tools.entry import Entry, decorated, imported
 from sandbox.tools.frameworks import as_tool, is_tool
 from sandbox.tools.tool import Tool
@@ -177,6 +177,7 @@ class Packer:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, packer: Packer) -> None:
         self._packer, self._buffer = packer, io.BytesIO()
+        self._lazy = lazy.Reducer()
         self.modules: set[str] = set()
         super().__init__(self._buffer)
 
@@ -192,7 +193,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return imported, self._packer.home(value)
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
-        elif callable(value) and variables.is_imported(value):
+        elif (callable(value) or type(value) is TypeAliasType) and variables.is_imported(value):
             name = getattr(value, "__qualname__", "")
             holder = getattr(sys.modules[value.__module__], name, None)
             if "<" not in name:
@@ -201,7 +202,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return decorated, (value.__module__, name)
         elif isinstance(value, _Cached):
             return functools.cache, (value.__wrapped__,)
-        return super().reducer_override(value)
+        return self._lazy.reduce(value, super().reducer_override)
 
 
 class _MaskingPickler(_Pickler):

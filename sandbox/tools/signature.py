@@ -2,10 +2,13 @@
 
 import inspect
 import json
+import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from annotationlib import Format, ForwardRef
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from sandbox.models import CallInfo, Json, JsonObject
@@ -35,7 +38,7 @@ class Signature:
     """The parameters that a model fills in. Problems are raised as ValueError."""
 
     def __init__(self, function: Callable[..., Any], skip: int = 0) -> None:
-        self._all = _parameters(function)[skip:]
+        self._all = [_resolved(p, function) for p in _parameters(function)[skip:]]
         self._info = next((p.name for p in self._all if _is_info(p.annotation)), None)
         self._context = next((p for p in self._all[:1] if _is_context(p.annotation)), None)
         self._takes_any = any(p.kind is p.VAR_KEYWORD for p in self._all)
@@ -74,6 +77,8 @@ class Signature:
         if self._context:
             entry.context_parameter = self._context.name
             hints[self._context.name] = next(iter(get_args(self._context.annotation)), Any)
+        for name, hint in hints.items():
+            _check_defined(name, hint)
         entry.types = {name: hint for name, hint in hints.items() if not _is_json(hint)}
         if self._context and self._context.name in entry.types:
             _check_context(entry.types[self._context.name])
@@ -99,13 +104,16 @@ class Signature:
         shape: Any = lambda: None  # noqa: E731 - pydantic reads only its signature
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in self.parameters.values()]
         shape.__signature__ = inspect.Signature(parameters)
-        shape.__annotations__ = {
-            p.name: for_pydantic(p.annotation) for p in parameters if p.annotation is not EMPTY
-        }
+        hints = {p.name: p.annotation for p in parameters if p.annotation is not EMPTY}
         try:
+            shape.__annotations__ = {name: for_pydantic(hint) for name, hint in hints.items()}
             schema = TypeAdapter(shape).json_schema(schema_generator=Untitled)
-        except PydanticUserError as error:
-            raise ValueError(f"a type hint has no JSON form: {error.message[:120]}") from None
+        except (PydanticUserError, NameError) as error:
+            for name, hint in hints.items():
+                _check_defined(name, hint)
+            raise ValueError(
+                f"a type hint has no JSON form: {str(error).splitlines()[0][:120]}"
+            ) from None
         for name, part in schema["properties"].items():
             part.pop("title", None)
             if name in descriptions:
@@ -144,17 +152,62 @@ class Signature:
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     """Less those that `partial` has bound, which are not the model's to choose."""
     bound = getattr(function, "keywords", ())
-    found = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
-    hints = {p.name: p.annotation for p in found if isinstance(p.annotation, str)}
-    if hints:
-        scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", None)
-        scope = scope or vars(sys.modules[function.__module__])
-        try:
-            holder = types.SimpleNamespace(__annotations__=hints)
-            hints = typing.get_type_hints(holder, scope, include_extras=True)
-        except NameError as error:
-            raise ValueError(f"a type hint cannot be resolved in its module: {error}") from None
-    return [p.replace(annotation=hints.get(p.name, p.annotation)) for p in found]
+    signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return [p for p in signature.parameters.values() if p.name not in bound]
+
+
+def _resolved(parameter: Parameter, function: Callable[..., Any]) -> Parameter:
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        return parameter.replace(annotation=EMPTY)  # like the return hint, these are not used
+    hint = parameter.annotation
+    with _resolving(parameter.name):
+        if isinstance(hint, str):
+            inner = inspect.unwrap(getattr(function, "func", function))
+            scope = getattr(inner, "__globals__", None) or vars(sys.modules[function.__module__])
+            holder = types.SimpleNamespace(
+                __annotations__={"hint": hint},
+                __type_params__=getattr(inner, "__type_params__", ()),
+            )
+            hint = typing.get_type_hints(holder, scope, include_extras=True)["hint"]
+        _evaluate_missing(hint)
+    return parameter.replace(annotation=hint)
+
+
+def _evaluate_missing(hint: object) -> None:
+    """Raises the error that Python put off. In `Annotated`, it would cost a limit unnoticed."""
+    if isinstance(hint, ForwardRef) and getattr(hint, "__globals__", None):  # not a quoted name
+        hint.evaluate()
+    for note in getattr(hint, "__metadata__", ()):
+        # A note such as `Field(gt=LIMIT)` may keep it anywhere, but shows it.
+        if not isinstance(note, str) and (found := re.search(r"ForwardRef\(('.*?')", repr(note))):
+            raise NameError(f"name {found[1]} is not defined")
+    for argument in get_args(hint):
+        _evaluate_missing(argument)
+
+
+def _check_defined(name: str, hint: Any) -> None:
+    """What is missing may lie deeper: in a field of a class, or behind an alias."""
+    with _resolving(name):
+        if not _is_json(hint):
+            from pydantic import PydanticUserError, TypeAdapter
+
+            from sandbox.tools.hints import for_pydantic
+
+            # pydantic warns of a Field that stands outside a signature.
+            bare = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+            with suppress(PydanticUserError):
+                TypeAdapter(for_pydantic(bare)).rebuild()
+
+
+@contextmanager
+def _resolving(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (NameError, AttributeError, TypeError) as error:
+        raise ValueError(
+            f"the type hint of {name!r} cannot be resolved: {str(error).splitlines()[0]}. "
+            "What it names must exist at run time, not only under TYPE_CHECKING."
+        ) from None
 
 
 def _check(parameter: Parameter, part: Json, is_certain: bool) -> None:
