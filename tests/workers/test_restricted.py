@@ -18,6 +18,12 @@ ORDINARY = {
     "x = 1.5; f'{x=:.2f}'": "x=1.50",
     "type P[T] = list[T]\ndef f[T, *S, **K](x: T): return x\nclass C[T]: ...\nf(1)": 1,
     "x = 1; t'a{x}'.values": [1],
+    "import dataclasses, typing\n@dataclasses.dataclass\nclass A:\n x: typing.Optional['A']\n"
+    " y: list[A] | None = None\n z: unknown.Z = 0\ndataclasses.asdict(A(1))['x']": 1,
+    "from typing import *\nclass A(NamedTuple):\n x: list[A]\n"
+    "class B(TypedDict):\n x: B\nB(x=A(1).x)": {"x": 1},
+    "class A:\n def _evaluate(self): return 2\n def evaluate(self): return self._evaluate()\n"
+    "evaluate = A().evaluate\nevaluate()": 2,
 }
 
 
@@ -43,6 +49,36 @@ def test_ordinary_code_runs(restricted):
     call = restricted()
     results = {code: call(code) for code in ORDINARY}
     assert {c: r.value["value"] if r.value else r.content for c, r in results.items()} == ORDINARY
+
+
+def test_hints_do_not_evaluate_text(restricted):
+    call = restricted()
+    start = """
+import typing
+text = "seen.append(().__class__.__base__)"
+seen, reference = [], typing.get_args(typing.List[text])[0]
+scope = {"seen": seen}
+def hinted(x: text): ...
+class Taker:
+    def __radd__(self, method): method(globals=scope)
+"""
+    for line in [
+        "typing.get_type_hints(hinted)",
+        "typing.ForwardRef(text).evaluate(globals=scope)",
+        "reference.evaluate(globals=scope)",
+        "type(reference).evaluate(reference, globals=scope)",
+        "getattr(reference, 'evaluate')(globals=scope)",
+        "reference._evaluate(scope, {}, (), recursive_guard=frozenset())",
+        "reference.evaluate += Taker()",
+        "match reference:\n  case object(evaluate=method): method(globals=scope)",
+        "typing.evaluate_forward_ref(reference, globals=scope)",
+        "from typing import evaluate_forward_ref as run; run(reference, globals=scope)",
+        "typing._eval_type(reference, scope, {}, ())",
+        "typing._lazy_annotationlib.get_annotations(hinted, eval_str=True)",
+    ]:
+        result = call(f"{start}try:\n {line}\nfinally: print(seen)")
+        assert "<class 'object'>" not in result.content, line
+        assert "is not available here" in result.content, line
 
 
 def test_open_works_within_the_grants(restricted, isolation, tmp_path):

@@ -5,7 +5,7 @@ import builtins
 import os
 import re
 import sys
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from RestrictedPython.Guards import safe_builtins
@@ -32,14 +32,18 @@ _HARMLESS = {"_"} | {
         getitem setitem delitem add sub mul enter exit
     """.split()
 }
-_REFLECTIVE = INSPECT_ATTRIBUTES | {"attrgetter", "methodcaller", "Formatter", "get_type_hints"}
+_REFLECTIVE = INSPECT_ATTRIBUTES | {"attrgetter", "methodcaller", "Formatter"}
+_EVALUATES_TEXT = {"get_type_hints", "evaluate_forward_ref", "_eval_type"}
 _OPENS_UNCHECKED = {"FileIO", "open_code"}
+_CLOSED = _REFLECTIVE | _EVALUATES_TEXT | _OPENS_UNCHECKED
+# A ForwardRef's methods. Ordinary programs use these names too, so `checked` goes by the value.
+_EVALUATORS = {"evaluate", "_evaluate"}
 _IMPORTED_BY_C_CODE = {"_strptime"}  # through the caller's own `__import__`
 
 
 def _is_closed(name: str) -> bool:
     is_special = name.startswith("_") and name.endswith("_")
-    return (is_special and name not in _HARMLESS) or name in _REFLECTIVE or name in _OPENS_UNCHECKED
+    return (is_special and name not in _HARMLESS) or name in _CLOSED
 
 
 class _Policy(RestrictingNodeTransformer):
@@ -47,7 +51,7 @@ class _Policy(RestrictingNodeTransformer):
         return self.node_contents_visit(node)
 
     # These reach nothing new, so they run as written: the stock policy refuses or rewrites them.
-    visit_AnnAssign = visit_Assign = visit_AugAssign = visit_Nonlocal = _keep
+    visit_AnnAssign = visit_Assign = visit_Nonlocal = _keep
     visit_Call = visit_ClassDef = visit_For = visit_With = visit_comprehension = _keep
     visit_Match = visit_match_case = visit_MatchAs = visit_MatchMapping = visit_MatchOr = _keep
     visit_MatchSequence = visit_MatchSingleton = visit_MatchStar = _keep
@@ -68,12 +72,23 @@ class _Policy(RestrictingNodeTransformer):
             self.check_name(node, node.id)
         return node
 
+    def _check_unguarded(self, node: Any, name: str) -> None:
+        """For an attribute that is read without passing through `checked`."""
+        self.check_name(node, name)
+        if name in _EVALUATORS:
+            self.error(node, f"{name} is not available here")
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        if isinstance(node.target, ast.Attribute):
+            self._check_unguarded(node, node.target.attr)
+        return self._keep(node)
+
     def visit_MatchValue(self, node: ast.MatchValue) -> Any:
         return node
 
     def visit_MatchClass(self, node: ast.MatchClass) -> Any:
         for name in node.kwd_attrs:
-            self.check_name(node, name)
+            self._check_unguarded(node, name)
         node.patterns = [self.visit(pattern) for pattern in node.patterns]
         node.kwd_patterns = [self.visit(pattern) for pattern in node.kwd_patterns]
         return node
@@ -111,6 +126,14 @@ def _opener(setup: Setup) -> object:
     return guarded_open
 
 
+def _module_behind(value: object) -> str | None:
+    """The module that must be on the list before code may hold this value."""
+    function = value.__func__ if type(value) is MethodType else value
+    if type(function) is FunctionType and function.__module__ == "annotationlib":
+        return "annotationlib"  # `typing` hands out its ForwardRef, whose methods evaluate text
+    return value.__name__ if isinstance(value, ModuleType) else None
+
+
 def names(setup: Setup) -> dict[str, Any]:
     """The globals that restricted code starts with."""
     allowed = {*MODULES, *(name.partition(".")[0] for name in setup.options["imports"])}
@@ -123,8 +146,8 @@ def names(setup: Setup) -> dict[str, Any]:
 
     def checked(value: object) -> object:
         """Keeps `statistics.sys` and its like from getting round the list."""
-        if isinstance(value, ModuleType):
-            permit(value.__name__)
+        if (module := _module_behind(value)) is not None:
+            permit(module)
         return guarded_open if value is open else value
 
     def guarded_import(name: str, _globals: Any, _locals: Any, members: Any, level: int) -> Any:
