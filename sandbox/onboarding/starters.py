@@ -30,6 +30,11 @@ _HOMES = {
     "GOMODCACHE": [""],
     "JAVA_HOME": [""],
 }
+# Not all of `share`, since the prefix may be ~/.local, where other programs keep their data.
+_OF_A_PYTHON = """
+    bin lib lib64 include pyvenv.cfg share/zoneinfo share/terminfo ssl/cacert.pem ssl/cert.pem
+    ssl/openssl.cnf
+""".split()
 _TEST_DATA = re.compile(r"(^|/)(_*tests?_*|testdata|fixtures|spec|examples?)/")
 
 
@@ -81,7 +86,7 @@ def _toolchains(root: Path, top: Path, homes: dict[str, str]) -> Iterator[str]:
     local = [mark.parent for folder in {root, top} for mark in folder.glob("*/pyvenv.cfg")]
     for environment in (*local, *map(Path, active)):
         for prefix in (environment, (environment / "bin/python").resolve().parents[1]):
-            places += [str(prefix / part) for part in ("bin", "lib", "include", "pyvenv.cfg")]
+            places += [str(prefix / part) for part in _OF_A_PYTHON]
     found = runtime.outermost([os.path.realpath(path) for path in places if os.path.exists(path)])
     known = (str(top), *runtime.readable())
     return (path for path in found if not any(inside(path, folder) for folder in known))

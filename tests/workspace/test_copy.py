@@ -168,6 +168,17 @@ def test_a_toolchain_under_home_works_and_its_token_stays_out(project, sh, monke
     sh(run, "test -e ~/cache")
 
 
+def test_a_python_elsewhere_brings_its_time_zones_and_no_other_data(project, sh):
+    files = {"bin/python": "", "share/zoneinfo/Zone": "zone", "share/keyrings/login": "canary"}
+    prefix = project.at("../prefix").write(files).root
+    project.write({".venv/pyvenv.cfg": "home = elsewhere", ".venv/bin/activate": ""})
+    (project.root / ".venv/bin/python").symlink_to(prefix / "bin/python")
+    assert (
+        sh(project.start(), f"cat {prefix}/share/zoneinfo/Zone {prefix}/share/keyrings/login || :")
+        == "zone"
+    )
+
+
 def test_a_users_own_tool_works_in_the_copy(project):
     def stamp(text: str) -> None:
         """Write a stamp."""
