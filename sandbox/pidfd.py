@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 
-_SEND_SIGNAL, _OPEN = 424, 434  # the same on every architecture
+_SEND_SIGNAL, _OPEN, _GET_DESCRIPTOR = 424, 434, 438  # the same on every architecture
 
 if sys.platform == "linux":
     _syscall = ctypes.CDLL(None, use_errno=True).syscall
@@ -17,6 +17,14 @@ def open_process(pid: int) -> int:
 
 def send_signal(descriptor: int, number: int) -> None:
     _checked(_syscall(_SEND_SIGNAL, descriptor, number, 0, 0))
+
+
+def copy_descriptor(pid: int, number: int) -> int:
+    process = open_process(pid)
+    try:
+        return _checked(_syscall(_GET_DESCRIPTOR, process, number, 0, 0))
+    finally:
+        os.close(process)
 
 
 def _checked(result: int) -> int:

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sandbox import pidfd
 from sandbox.isolation.child import kernel
 from tests.programs import SYSTEM, need
 
@@ -219,6 +220,22 @@ def test_a_pool_with_each_start_method(command, tmp_path, method):
     (tmp_path / "workspace/pool.py").write_text(POOL)
     result = call(sys.executable, "pool.py", method)
     assert result.value == {"exit_code": 0, "stdout": "[4, 5] 1 2\n", "stderr": ""}
+
+
+def test_both_ends_of_a_connection_see_the_port_that_was_asked_for(python):
+    try:
+        os.close(pidfd.copy_descriptor(os.getpid(), 1))
+    except PermissionError:
+        pytest.skip("This host forbids pidfd_getfd, as Docker does.")
+    code = """
+        server = socket.create_server(("127.0.0.1", 8000))
+        client = socket.create_connection(("127.0.0.1", 8000))
+        accepted, _ = server.accept()
+        assert accepted.getpeername() == client.getsockname()
+        [client.getpeername(), accepted.getsockname(), socket.socket().getsockname()]
+    """
+    names = python("limits: {processes: 1}")(program(code)).value["value"]
+    assert names == [["127.0.0.1", 8000], ["127.0.0.1", 8000], ["0.0.0.0", 0]]
 
 
 SERVER = """

@@ -121,16 +121,28 @@ def connect(caller: Caller, address: Address, view: View) -> bool:
     return True
 
 
-def report_name(caller: Caller) -> None:
-    """Answers `getsockname` with the address that the tool asked for."""
-    if not (listener := caller.group.listeners.get(sockets.inode(caller))):
+def report_name(caller: Caller, view: View) -> None:
+    """Answers `getsockname` and `getpeername` with the address that the tool asked for."""
+    listener = caller.name == "getsockname" and caller.group.listeners.get(sockets.inode(caller))
+    if not (address := listener.address if listener else _as_asked_for(caller, view)):
         caller.let_through()
         return
-    packed = listener.address.pack()
+    packed = address.pack()
     (room,) = struct.unpack("I", caller.read(caller.arguments[2], 4))
     caller.write(caller.arguments[1], packed[:room])
     caller.write(caller.arguments[2], struct.pack("I", len(packed)))
     caller.answer()
+
+
+def _as_asked_for(caller: Caller, view: View) -> Address | None:
+    """An end of a connection, if that is a listener whose real port is not the one it asked for."""
+    with _lock.get():
+        found = _listeners(view.owner(caller.group))
+    asked = {it.port: it.address.port for it in found if it.port != it.address.port}
+    with suppress(OSError):  # a container may forbid the look, or the socket have no such address
+        if asked and (real := sockets.real_name(caller)).port in asked and real.is_local:
+            return real._replace(port=asked[real.port])
+    return None
 
 
 def _bind_port(made: socket.socket, address: Address) -> Listener:

@@ -1,5 +1,6 @@
 """Reads a tool's socket addresses, and puts the supervisor's sockets in the place of its own."""
 
+import ctypes
 import errno
 import os
 import socket
@@ -7,13 +8,17 @@ from collections.abc import Callable
 from ipaddress import ip_address
 from typing import NamedTuple
 
+from sandbox import pidfd
 from sandbox.addresses import canonical
 from sandbox.isolation.linux.caller import Caller, failure
+from sandbox.isolation.linux.procfs import process_of
 
 _CONNECT_SECONDS = 10
 _LONGEST = 110  # sockaddr_un
 _HOST_AT: dict[int, slice] = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 _TCP = {b"TCP\0": socket.AF_INET, b"TCPv6\0": socket.AF_INET6}
+
+_libc = ctypes.CDLL(None)
 
 
 class Address(NamedTuple):
@@ -43,7 +48,23 @@ class Address(NamedTuple):
 
 def read_address(caller: Caller) -> Address:
     """The argument of `bind` or `connect`."""
-    raw = caller.read(caller.arguments[1], max(0, min(caller.integer(2), _LONGEST)))
+    return _unpack(caller.read(caller.arguments[1], max(0, min(caller.integer(2), _LONGEST))))
+
+
+def real_name(caller: Caller) -> Address:
+    """What the kernel would answer to its `getsockname` or `getpeername`."""
+    copy = pidfd.copy_descriptor(process_of(caller.thread) or 0, caller.integer(0))
+    try:
+        caller.confirm()
+        raw, length = ctypes.create_string_buffer(_LONGEST), ctypes.c_uint(_LONGEST)
+        # Not through `socket`, which may change the flags that the copy shares with the original.
+        getattr(_libc, caller.name)(copy, raw, ctypes.byref(length))
+        return _unpack(raw.raw)
+    finally:
+        os.close(copy)
+
+
+def _unpack(raw: bytes) -> Address:
     family = int.from_bytes(raw[:2], "little")
     if family == socket.AF_UNIX:
         name = os.fsdecode(raw[2:]) or f"\0{os.urandom(4).hex()}"  # Linux also makes one up

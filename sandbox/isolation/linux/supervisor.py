@@ -53,7 +53,7 @@ class Supervisor:
         if view:
             table["bind"] = lambda caller: listeners.bind(caller, view, grants)
             table["listen"] = lambda caller: listeners.listen(caller, view, grants)
-            table["getsockname"] = listeners.report_name
+            table["getsockname getpeername"] = lambda caller: listeners.report_name(caller, view)
         self._handlers = {
             name: handler for names, handler in table.items() for name in names.split()
         }

@@ -163,7 +163,7 @@ def _unix_rows() -> Iterator[Row]:
     yield _BY_PATH, ASK, []
     yield _BY_FOLDER_AND_PATH, ASK, [_is(0, _AT_FDCWD)]
     yield "socket", ALLOW, [_is(0, socket.AF_UNIX), _of_type(socket.SOCK_STREAM)]
-    yield "bind listen getsockname", ASK, []
+    yield "bind listen getsockname getpeername", ASK, []
     yield "accept accept4", ALLOW, []
     yield from (("ioctl", ALLOW, [_is(1, request)]) for request in _TERMINAL_IOCTLS)
     yield "ioctl", PRETEND, [_is(1, termios.TIOCSCTTY)]  # it needs a session, as `setsid` does
