@@ -2,7 +2,8 @@
 
 import io
 import pickle  # nosec B403  # pickles only ever travel from the host to here
-from types import CoroutineType
+import sys
+from types import CoroutineType, ModuleType
 
 from sandbox.tools.entry import Entry
 
@@ -25,13 +26,18 @@ class Bundle:
     def __init__(self, view: View, pickles: dict[str, bytes]) -> None:
         self._view, self._pickles = view, pickles
         self._entries: dict[str, Entry] = {}
+        self._scripts: dict[str, ModuleType] = {}
         self._failures: dict[str, BaseException] = {}
 
     def prepare(self) -> None:
         self._view.install()
         for name, data in self._pickles.items():
             try:
-                entry = _Unpickler(io.BytesIO(data)).load()
+                unpickler = _Unpickler(io.BytesIO(data))
+                entry = unpickler.load()
+                if names := unpickler.load():
+                    self._scripts[name] = ModuleType("__main__")
+                    vars(self._scripts[name]).update(names)
                 entry.prepare()
                 self._view.check()
                 self._entries[name] = entry
@@ -50,6 +56,8 @@ class Bundle:
     def __call__(self, arguments: dict[str, Any], info: list[Any]) -> Any:
         if info[4] in self._failures:
             raise self._failures[info[4]]
+        if info[4] in self._scripts:  # where pickle looks. Each tool has copies of its own.
+            sys.modules["__main__"] = self._scripts[info[4]]
         self._view.check()
         try:
             value = self._entries[info[4]](arguments, info)

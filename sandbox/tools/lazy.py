@@ -4,19 +4,15 @@ That scope holds all of a script's globals, which must stay in the host.
 """
 
 import sys
-from annotationlib import (
-    Format,
-    ForwardRef,
-    call_annotate_function,
-    call_evaluate_function,
-    get_annotations,
-)
-from collections.abc import Callable
+import uuid
+from annotationlib import Format, ForwardRef, call_annotate_function, call_evaluate_function
+from collections.abc import Callable, Iterable
+from copy import copy
 from functools import partial
 from types import FunctionType
-from typing import Any, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
+from typing import Any, NewType, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
 
-from sandbox.tools import rebuilt
+from sandbox.tools import fields, rebuilt
 from sandbox.tools.variables import is_imported
 
 type Reduced = tuple[Any, ...]  # as `__reduce__` returns it
@@ -25,9 +21,11 @@ _STARS: dict[type, str] = {TypeVar: "", TypeVarTuple: "*", ParamSpec: "**"}
 
 
 class Reducer:
-    """For one pickle."""
+    """For one pickle, of a tool whose arguments are converted to `types`."""
 
-    def __init__(self) -> None:
+    def __init__(self, types: Iterable[object] = ()) -> None:
+        self._needed = fields.needed_by(types)
+        self._mark = uuid.uuid4().hex
         self._parameters: dict[object, tuple[TypeAliasType, int]] = {}
 
     def reduce(self, value: Any, usual: Callable[[Any], Any]) -> Any:
@@ -38,20 +36,54 @@ class Reducer:
         if kind is FunctionType:
             return _function(value, usual)
         if issubclass(kind, type):
-            return _class(value, usual)
+            return self._class(value, usual)
+        if kind is NewType and not _has_home(value):
+            return NewType, (value.__name__, value.__supertype__)
         if kind is TypeAliasType and not _has_home(value):
             return self._alias(value)
         if issubclass(kind, tuple(_STARS)) and not _has_home(value):
             return self._parameter(value)
         return usual(value)
 
+    def _class(self, kind: type, usual: Callable[[Any], Any]) -> Any:
+        fields.complete(kind)
+        reduced = usual(kind)
+        if reduced is NotImplemented or not reduced[2:]:  # it goes by name
+            return reduced
+        make, (*arguments, tracked_as, extra), (members, _), *_ = reduced
+        members.pop("__annotations_cache__", None)
+        if "__pydantic_parent_namespace__" in members:  # all the locals around a model
+            members["__pydantic_parent_namespace__"] = None
+        if hints := fields.spare(kind) | self._needed.get(kind, {}):
+            members["__annotations__"] = hints
+        if "__dataclass_fields__" in members:
+            members["__dataclass_fields__"] = {
+                name: self._field(kind, field)
+                for name, field in members["__dataclass_fields__"].items()
+            }
+        # Tools of one template would share the class, with the methods and globals of the last.
+        return make, (*arguments, tracked_as + self._mark, extra), *reduced[2:]
+
+    def _field(self, kind: type, field: Any) -> Any:
+        """pydantic reads a dataclass's hint from the field, which may be that of a base."""
+        owner = next(
+            base
+            for base in reversed(kind.__mro__)
+            if vars(base).get("__dataclass_fields__", {}).get(field.name) is field
+        )
+        field = copy(field)
+        field.type = self._needed.get(owner, {}).get(field.name, field.type)
+        return field
+
     def _alias(self, alias: TypeAliasType) -> Reduced:
         name, parameters = alias.__name__, alias.__type_params__
-        if not isinstance(alias.evaluate_value, FunctionType):  # made by a call, so not lazy
+        parts = [*self._needed.get(alias, {}).values()] or [
+            call_evaluate_function(alias.evaluate_value, Format.FORWARDREF)
+        ]
+        if parameters and not isinstance(alias.evaluate_value, FunctionType):  # made by a call
             return partial(TypeAliasType, type_params=parameters), (name, alias.__value__)
         # The statement makes parameters of its own, and the value must refer to those.
         self._parameters |= {each: (alias, index) for index, each in enumerate(parameters)}
-        parts = [call_evaluate_function(alias.evaluate_value, Format.FORWARDREF)]
         declared = ", ".join(_declaration(each, parts) for each in parameters)
         head = f"{name}[{declared}]" if declared else name
         return _lazily(rebuilt.alias, (head, alias.__module__), parts)
@@ -74,31 +106,15 @@ def _reference(reference: ForwardRef) -> Reduced:
 
 def _function(function: FunctionType, usual: Callable[[Any], Any]) -> Any:
     if function.__code__.co_name == "__annotate__":  # as `update_wrapper` leaves on an object
-        return partial, (rebuilt.same, _hints(call_annotate_function, function))
+        return partial, (rebuilt.same, fields.written(function, call_annotate_function))
     try:
         return usual(function)
     except Exception:  # cloudpickle evaluates the hints, so it gets a twin whose hints are ready
         twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
         for name in ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "dict"):
             setattr(twin, f"__{name}__", getattr(function, f"__{name}__"))
-        twin.__annotations__ = _hints(get_annotations, function)
+        twin.__annotations__ = fields.written(function)
         return usual(twin)
-
-
-def _class(kind: type, usual: Callable[[Any], Any]) -> Any:
-    reduced = usual(kind)
-    if reduced is not NotImplemented and reduced[2:]:  # a copy, which would have lost its hints
-        members, _ = reduced[2]
-        if hints := _hints(get_annotations, kind):
-            members["__annotations__"] = hints
-    return reduced
-
-
-def _hints(read: Callable[..., dict[str, Any]], source: object) -> dict[str, Any]:
-    try:
-        return read(source, format=Format.FORWARDREF)
-    except Exception:  # a faulty hint, such as `"Node" | None`, does not keep code from running
-        return {}
 
 
 def _has_home(value: Any) -> bool:

@@ -67,16 +67,21 @@ class Packer:
             elif self.goes_by_name(value):
                 entry.module_state |= self._state(self._homes[id(value)], value, subject)
         try:
-            data, modules = self._dump(entry, f"Tool {name!r}")
+            data, pickler = self._dump(entry, f"Tool {name!r}", entry.types.values())
         except ToolError:
             # Innermost first, so that the blame falls on the value, not on a helper that names it.
             for variable, value, module in named:
                 if variable and module is None:
                     self._dump(value, f"Tool {name!r} uses {variable!r}, which")
             raise
+        # A class brings its methods, also where only a hint names it.
+        for variable, value, module in variables.named_by(pickler.functions, (), self.goes_by_name):
+            if variable and isinstance(value, str):
+                subject = f"Tool {name!r} uses {variable!r}, which"
+                self._check_text(subject, variable, value, is_copied=module is None)
         copied = (v.value for v in named if v.module is None and not self.goes_by_name(v.value))
         carried = frozenset(id(each) for each in copied if not isinstance(each, _NOT_PRIVATE))
-        return Packed(data, modules | {place[0] for place in entry.module_state}, carried)
+        return Packed(data, pickler.modules | {place[0] for place in entry.module_state}, carried)
 
     def goes_by_name(self, value: object) -> bool:
         """Whether the template takes it from its own import, as it must a client or a lock."""
@@ -154,12 +159,14 @@ class Packer:
         is_simple |= value is None or type(value) in (str, bytes, int, float, bool)
         return is_simple or (isinstance(value, Enum) and self._is_ours(value))
 
-    def _dump(self, value: object, subject: str) -> tuple[bytes, set[str]]:
-        pickler = _Pickler(self)
+    def _dump(
+        self, value: object, subject: str, types: Collection[object] = ()
+    ) -> tuple[bytes, _Pickler]:
         try:
+            pickler = _Pickler(self, types)
             data = pickler.dumps(value)
             if self._secret_in(data):
-                data = _MaskingPickler(self, self._masks).dumps(value)
+                data = _MaskingPickler(self, self._masks, types).dumps(value)
         except Exception as error:
             raise ToolError(
                 f"{subject} cannot be sent to a confined process ({error}). Create the object "
@@ -168,26 +175,32 @@ class Packer:
             ) from None
         if name := self._secret_in(data):
             raise _leak(f"{subject} holds the secret {name}", name)
-        return data, pickler.modules
+        return data, pickler
 
     def _secret_in(self, data: bytes) -> str | None:
         return next((name for spelling, name in self._spellings.items() if spelling in data), None)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, packer: Packer) -> None:
+    def __init__(self, packer: Packer, types: Collection[object] = ()) -> None:
         self._packer, self._buffer = packer, io.BytesIO()
-        self._lazy = lazy.Reducer()
+        self._lazy = lazy.Reducer(types)
+        self._script: dict[str, object] = {}
+        self.functions: dict[int, FunctionType] = {}  # those of the script
         self.modules: set[str] = set()
         super().__init__(self._buffer)
 
     def dumps(self, value: object) -> bytes:
+        """Two pickles: the value, then what it holds of the script, by name."""
         self.dump(value)
+        self.dump(dict(self._script))
         return self._buffer.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
         if value is dataclasses.MISSING:  # compared by identity
             return getattr, (dataclasses, "MISSING")
+        if isinstance(value, FunctionType | type | _Cached) and value.__module__ == "__main__":
+            self._note(value)
         if self._packer.goes_by_name(value):
             self.modules.add(self._packer.home(value)[0])
             return imported, self._packer.home(value)
@@ -204,10 +217,21 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return functools.cache, (value.__wrapped__,)
         return self._lazy.reduce(value, super().reducer_override)
 
+    def _note(self, value: Any) -> None:
+        if type(value) is FunctionType:
+            self.functions[id(value)] = value
+        name = getattr(value, "__qualname__", "")
+        if vars(sys.modules["__main__"]).get(name) is value:
+            self._script[name] = value
+        elif isinstance(value, type):  # the copy of an inner class does not know what held it
+            self._script.setdefault(value.__name__, value)
+
 
 class _MaskingPickler(_Pickler):
-    def __init__(self, packer: Packer, masks: Mapping[str, str]) -> None:
-        super().__init__(packer)
+    def __init__(
+        self, packer: Packer, masks: Mapping[str, str], types: Collection[object] = ()
+    ) -> None:
+        super().__init__(packer, types)
         self._masks = masks
 
     def persistent_id(self, value: object) -> str | None:

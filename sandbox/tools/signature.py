@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from sandbox.models import CallInfo, Json, JsonObject
 from sandbox.text import did_you_mean
+from sandbox.tools import fields
 from sandbox.tools.entry import Entry
 from sandbox.tools.structure import admits_more
 
@@ -161,21 +162,21 @@ def _resolved(parameter: Parameter, function: Callable[..., Any]) -> Parameter:
         return parameter.replace(annotation=EMPTY)  # like the return hint, these are not used
     hint = parameter.annotation
     with _resolving(parameter.name):
-        if isinstance(hint, str):
+        if any(map(_is_quoted, fields.parts(hint))):
             inner = inspect.unwrap(getattr(function, "func", function))
             scope = getattr(inner, "__globals__", None) or vars(sys.modules[function.__module__])
-            holder = types.SimpleNamespace(
-                __annotations__={"hint": hint},
-                __type_params__=getattr(inner, "__type_params__", ()),
-            )
-            hint = typing.get_type_hints(holder, scope, include_extras=True)["hint"]
+            hint = fields.evaluated(hint, scope, getattr(inner, "__type_params__", ()))
         _evaluate_missing(hint)
     return parameter.replace(annotation=hint)
 
 
+def _is_quoted(hint: object) -> bool:
+    return isinstance(hint, str | ForwardRef) and not getattr(hint, "__globals__", None)
+
+
 def _evaluate_missing(hint: object) -> None:
     """Raises the error that Python put off. In `Annotated`, it would cost a limit unnoticed."""
-    if isinstance(hint, ForwardRef) and getattr(hint, "__globals__", None):  # not a quoted name
+    if isinstance(hint, ForwardRef) and not _is_quoted(hint):
         hint.evaluate()
     for note in getattr(hint, "__metadata__", ()):
         # A note such as `Field(gt=LIMIT)` may keep it anywhere, but shows it.
@@ -293,6 +294,6 @@ def _is_json(annotation: object, within: tuple[object, ...] = ()) -> bool:
     if origin in (typing.Required, typing.NotRequired):
         return _is_json(arguments[0], within)
     if typing.is_typeddict(annotation):
-        fields = typing.get_type_hints(annotation, include_extras=True).values()
-        return annotation in within or all(_is_json(each, (*within, annotation)) for each in fields)
+        hints = typing.get_type_hints(annotation, include_extras=True).values()
+        return annotation in within or all(_is_json(each, (*within, annotation)) for each in hints)
     return annotation in (EMPTY, Any, object, None, types.NoneType, *_FITTING_TYPES)

@@ -4,6 +4,7 @@ import dis
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import NamedTuple
@@ -114,7 +115,11 @@ def _in_function(function: FunctionType, project: Collection[str]) -> Iterator[V
             elif type(method := inspect.getattr_static(type(held), name, None)) is FunctionType:
                 yield from _methods(held, method) if method.__module__ in project else ()
     if travels:
-        yield from (Variable(*pair) for pair in inspect.getclosurevars(function).nonlocals.items())
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):  # the variable is not set
+                yield Variable(name, cell.cell_contents)
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -173,3 +173,171 @@ def test_a_parameter_whose_hint_does_not_resolve_is_named(script, hint, schema, 
 )
 def test_aliases_and_generics_of_a_script(script, call, source, x):
     assert call(script(source), x) == 2020
+
+
+FUTURE = "from __future__ import annotations"
+YEAR = "\ndef f(x: C): return x.v.year"
+INNER = "\n@dataclass\nclass D:\n day: 'date'\n"
+QUOTED = {
+    "dataclass": ("@dataclass\nclass C:\n v: 'date'" + YEAR, {"v": DAY}),
+    "named tuple": ("class C(NamedTuple):\n v: 'date'" + YEAR, [DAY]),
+    "typed dict": (
+        "class C(TypedDict):\n v: list['D']" + INNER + "def f(x: C): return x['v'][0].day.year",
+        {"v": [{"day": DAY}]},
+    ),
+    "typing_extensions": (
+        "import typing_extensions\nclass C(typing_extensions.TypedDict):\n v: 'date'\n"
+        "def f(x: C): return x['v'].year",
+        {"v": DAY},
+    ),
+    "final": ("@dataclass\nclass C:\n v: 'Final[date]'" + YEAR, {"v": DAY}),
+    "model that the body uses": (
+        "class C(pydantic.BaseModel):\n v: 'D'"
+        + INNER
+        + "def f(x: dict): return C(v=x).v.day.year",
+        {"day": DAY},
+    ),
+    "model among locals": (
+        "def make(private, lock):\n class C(pydantic.BaseModel):\n  v: 'date'\n"
+        " def f(x: str): return C(v=x).v.year\n return f\nf = make(PRIVATE, LOCK)",
+        DAY,
+    ),
+    "base": ("@dataclass\nclass B:\n v: 'date'\n@dataclass\nclass C(B): ..." + YEAR, {"v": DAY}),
+    "generic": (
+        "@dataclass\nclass C[T]:\n v: 'T'\ndef f(x: C[date]): return x.v.year",
+        {"v": DAY},
+    ),
+    "alias": (
+        "type A = list['D']" + INNER + "def f(x: A): return x[0].day.year",
+        [{"day": DAY}],
+    ),
+    "parameter": (INNER + "def f(x: list['D']): return x[0].day.year", [{"day": DAY}]),
+    "new type": ("N = NewType('N', date)\n@dataclass\nclass C:\n v: 'N'" + YEAR, {"v": DAY}),
+    "pydantic dataclass": (
+        "@pydantic.dataclasses.dataclass\nclass C:\n v: 'D'"
+        + INNER
+        + "def f(x: C): return x.v.day.year",
+        {"v": {"day": DAY}},
+    ),
+    "note": (
+        "class Limits:\n most, lock, private = 5, LOCK, PRIVATE\n@dataclass\nclass C:\n v: 'date'\n"
+        " n: 'Annotated[int, pydantic.Field(le=Limits.most)]' = 0" + YEAR,
+        {"v": DAY},
+    ),
+    "fields that are not filled": (
+        "class Store:\n lock, private = LOCK, PRIVATE\n@dataclass\nclass C:\n v: 'date'\n"
+        " shared: 'ClassVar[Store]'\n"
+        " own: 'Store' = dataclasses.field(init=False)" + YEAR,
+        {"v": DAY},
+    ),
+}
+UNRELATED = "LOCK, PRIVATE = threading.Lock(), ['the canary']\n"
+STORE = "class Store:\n def get(self): return LOCK, PRIVATE\n"
+
+
+def packed(tool, withheld=None):
+    return Packer((), {}, withheld or {}, {}, {}).pack("f", define(tool).entry).data
+
+
+@pytest.mark.parametrize(
+    ("source", "x", "first"),
+    [
+        *(pytest.param(*case, "", id=name) for name, case in QUOTED.items()),
+        *(
+            pytest.param(*case, FUTURE, id=f"future {name}")
+            for name, case in (HOLDERS | QUOTED).items()
+            # Text cannot name a function's locals, and dataclasses miss a ClassVar quoted twice.
+            if name not in ("closure", "fields that are not filled")
+        ),
+    ],
+)
+def test_hints_that_are_text(script, call, source, x, first):
+    tool = script(UNRELATED + source, first=first)
+    assert b"canary" not in packed(tool)
+    assert call(tool, x) == 2020
+
+
+@pytest.mark.parametrize("first", ["", FUTURE])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class C:\n store: Store",
+        "class C:\n store: list[Store] | None\nC.__annotations__",
+        "class C:\n store: Annotated[int, PRIVATE]",
+        "class C(TypedDict):\n store: Store",
+        "class C(TypedDict):\n store: 'Store'",
+        "class C(pydantic.BaseModel):\n _store: Store\n shared: ClassVar[Store]",
+        "@dataclass\nclass C:\n store: 'Store' = None",
+    ],
+)
+def test_a_class_that_only_an_unused_hint_names_stays_behind(script, call, source, first):
+    source = STORE + source + "\ndef f(x: int): return [C(), x][1]"
+    assert b"canary" not in packed(script("LOCK, PRIVATE = 0, ['canary']\n" + source, first=first))
+    assert call(script(UNRELATED + source, first=first), 2) == 2
+
+
+def test_a_tool_can_validate_with_the_classes_of_its_script(script, call):
+    source = """
+        class Row(TypedDict): day: date
+        class Page(TypedDict): rows: list[Row]
+        @dataclass
+        class Book: page: Page
+        def f(x: dict):
+            return pydantic.TypeAdapter(Book).validate_python(x).page["rows"][0]["day"].year
+    """
+    assert call(script(source), {"page": {"rows": [{"day": DAY}]}}) == 2020
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_field_brings_no_secret_along(script, is_known):
+    secret = "kq83hd71mz90xv45"
+    source = f"""
+        API_TOKEN = {secret!r}
+        @dataclass
+        class Inner:
+            def sign(self): return API_TOKEN
+        @dataclass
+        class Outer: inner: "Inner"
+        def f(x: Outer): ...
+    """
+    with pytest.raises(ToolError, match="API_TOKEN"):
+        packed(script(source), {"API_TOKEN": secret} if is_known else {})
+
+
+POOLS = """
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+    def square(x): return x * x
+    @functools.cache
+    def cached(x): return x * x
+    class Work:
+        def run(self, x):
+            with multiprocessing.Pool(2) as pool: return pool.map(square, [x])
+    def f(x: int): return Work().run(x)
+    def g(x: int): return Work().run(x + 1)
+    def h(x: int):
+        with ProcessPoolExecutor(2) as pool: return [*pool.map(cached, [x])]
+"""
+
+
+def test_pools_find_the_functions_of_a_script(script, make_executor):
+    script(POOLS)
+    tools = [Tool(getattr(sys.modules["__main__"], name), description="A tool.") for name in "fgh"]
+    rule = "{default: allow, limits: {processes: 8}}"
+    run = make_executor(f"tools: {{f: {rule}, g: {rule}, h: {rule}}}", *tools).start()
+    results = [run.call(name, {"x": 3}) for name in "fgh"]
+    assert [result.value for result in results] == [[9], [16], [9]], results
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@dataclass\nclass C: v: int",
+        "class C(NamedTuple): v: int",
+        "class C(pydantic.BaseModel): v: int",
+        "class Outer:\n @dataclass\n class Inner: v: int\nC = Outer.Inner",
+    ],
+)
+def test_a_tool_can_pickle_the_objects_of_its_script(script, call, source):
+    source += "\nimport pickle\ndef f(x: int): return pickle.loads(pickle.dumps(C(v=x))).v"
+    assert call(script(UNRELATED + source), 2) == 2
