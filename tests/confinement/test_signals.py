@@ -52,7 +52,9 @@ for _ in range(300):
         connection = socket.create_connection(('127.0.0.1', {port}))
     except ConnectionAbortedError:
         continue
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
     connection.getpeername()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
 signal.setitimer(signal.ITIMER_REAL, 0)
 """
     result = command(f"network: ['127.0.0.1:{port}']")("python", "-c", script)

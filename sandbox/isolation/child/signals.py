@@ -15,7 +15,7 @@ _SUPERVISED = """
     chmod fchmod utime fork kill killpg mkdir mkfifo rename replace link symlink
     stat lstat access readlink chdir listdir scandir remove unlink rmdir
 """
-_ON_SOCKETS = "connect connect_ex bind listen getsockname"
+_ON_SOCKETS = "connect connect_ex bind listen getsockname getpeername"
 _set_handler = _signal.signal
 
 
