@@ -51,7 +51,8 @@ def open_way_to(paths):
 
 
 def become_ordinary():
-    open_way_to([Path(path).resolve() for path in (sys.base_prefix, sys.prefix, os.getcwd())])
+    needed = [Path(path) for path in (sys.base_prefix, sys.prefix, os.getcwd())]
+    open_way_to([*needed, *map(Path.resolve, needed)])
     os.chdir(os.getcwd())
     os.setgroups([])
     os.setresgid(NOBODY, NOBODY, NOBODY)

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 TIMER = """
-import os, signal, socket, subprocess, threading
+import encodings.idna, os, signal, socket, subprocess, threading
 signal.signal(signal.SIGALRM, lambda *_: None)
 signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
 """

@@ -69,8 +69,9 @@ def filesystem_server():
 @pytest.fixture(scope="session")
 def git_server():
     folder = CACHE / f"git-{sys.version_info.minor}"
-    pip = [folder / "bin" / "python", "-m", "pip"]
-    _install(folder, [sys.executable, "-m", "venv", folder], [*pip, "install", "mcp-server-git"])
+    # Later releases of GitPython need git 2.42, and Debian 12 has 2.39.
+    install = [folder / "bin" / "python", "-m", "pip", "install", "mcp-server-git", "gitpython<3.2"]
+    _install(folder, [sys.executable, "-m", "venv", folder], install)
     return folder / "bin" / "mcp-server-git"
 
 

@@ -78,7 +78,8 @@ def test_git_server(make_executor, kernel, git_server, tmp_path, isolation):
     assert "new.txt" in run.call("git_status", here).content
     assert run.call("git_add", {**here, "files": ["new.txt"]}).status == "ok"
     assert "+text" in run.call("git_diff_staged", here).content
-    assert run.call("git_commit", {**here, "message": "second"}).status == "ok"
+    committed = run.call("git_commit", {**here, "message": "second"})
+    assert committed.status == "ok", committed.content
     assert git(granted, "log", "--format=%s").split() == ["second", "first"]
     assert "second" in run.call("git_log", here).content
     outside = run.call("git_log", {"repo_path": str(other)})
