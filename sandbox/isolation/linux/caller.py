@@ -68,12 +68,6 @@ class Caller:
         start = own + ("cwd" if folder == AT_FDCWD else f"fd/{folder}")
         return os.path.join(start, _OWN.sub(own, _STREAMS.get(path, path))) if path else start
 
-    def inode(self, descriptor: int) -> int:
-        try:
-            return os.stat(f"/proc/{self.thread}/fd/{descriptor}").st_ino
-        except FileNotFoundError:
-            raise failure(errno.EBADF) from None
-
     @cached_property
     def socket_flags(self) -> int:
         """Of its first argument. They are read once, since another thread may change them."""

@@ -76,7 +76,10 @@ def _unpack(raw: bytes) -> Address:
 
 
 def inode(caller: Caller) -> int:
-    return caller.inode(caller.integer(0))
+    try:
+        return os.stat(f"/proc/{caller.thread}/fd/{caller.integer(0)}").st_ino
+    except FileNotFoundError:
+        raise failure(errno.EBADF) from None
 
 
 def tcp_family(caller: Caller) -> int | None:
